@@ -1,0 +1,5 @@
+"""The grammar of `relay_schedule`, as SQL for the installer."""
+
+
+def grammar_sql() -> str:
+    return ""

@@ -1,0 +1,1 @@
+"""Tools built on the public client. The core never imports them."""
