@@ -39,7 +39,8 @@ def psql(database: Database, arguments: tuple[str, ...]) -> None:
 
     Other arguments go to psql: relay-pg psql -c 'TABLE pgrelay.log'
     """
-    program = shutil.which("psql", path=database.embedded and database.embedded.cluster.bindir)
+    bindir = database.embedded.cluster.bindir if database.embedded else None
+    program = shutil.which("psql", path=bindir)
     if program is None:
         raise RelayError("psql is not on PATH. Install PostgreSQL's client programs.")
     parameters = parse_dsn(database.dsn())

@@ -131,7 +131,8 @@ async def _install(major: int, prefix: Path, packages: Path) -> None:
         )
         await rattler.install(records, prefix, cache_dir=packages, show_progress=False)
     except Exception as error:  # rattler's errors share no narrower base.
+        cause = one_line(str(error)).rstrip(".")
         raise RelayError(
-            f"Cannot fetch PostgreSQL {major} from conda-forge: {one_line(str(error)).rstrip('.')}. "
+            f"Cannot fetch PostgreSQL {major} from conda-forge: {cause}. "
             "Check the version and the network, or install PostgreSQL."
         ) from error

@@ -1,0 +1,63 @@
+"""The project's checks. `nox` runs the tests and the linters; `nox --list` shows the rest."""
+
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.sessions = ["tests", "lint"]
+
+ROOT = Path(__file__).parent.resolve()
+PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+EXTRAS = ",".join(PROJECT["project"]["optional-dependencies"])
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    """Install the checkout with every extra, and these dependency groups."""
+    session.install("-e", f".[{EXTRAS}]", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests, which start their own PostgreSQL. Arguments after -- go to pytest."""
+    install(session, "test")
+    session.run("pytest", "--numprocesses=auto", "--maxprocesses=8", *session.posargs)
+
+
+@nox.session
+@nox.parametrize("version", ["14", "18"], ids=["14", "18"])
+def postgres(session: nox.Session, version: str) -> None:
+    """Run the tests on the oldest or the newest PostgreSQL, fetching it if need be."""
+    session.env["RELAY_PG_POSTGRES_VERSION"] = version
+    tests(session)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff and mypy."""
+    install(session, "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+
+
+@nox.session(python=["3.11", "3.13"])
+def package(session: nox.Session) -> None:
+    """Install the wheel, the sdist and the git URL outside the checkout, and run each demo."""
+    session.install("uv")
+    with tempfile.TemporaryDirectory() as scratch, session.chdir(scratch):
+        session.run("uv", "build", "--quiet", "--out-dir", "dist", str(ROOT))
+        sources = {
+            "wheel": next(Path(scratch).glob("dist/*.whl")).as_uri(),
+            "sdist": next(Path(scratch).glob("dist/*.tar.gz")).as_uri(),
+            "git": f"git+{ROOT.as_uri()}",
+        }
+        for name, url in sources.items():
+            venv = Path(scratch, name)
+            session.run("uv", "venv", "--quiet", "--python", f"{session.bin}/python", str(venv))
+            requirement = f"relay-pg[embedded] @ {url}"
+            session.run("uv", "pip", "install", "--quiet", "--python", str(venv), requirement)
+            demo = [str(venv / "bin/relay-pg"), "demo", "--seconds", "5"]
+            session.run(*demo, env={"RELAY_PG_HOME": str(venv / "home")}, external=True)
