@@ -1,0 +1,225 @@
+"""The seven-field calendar value and its five modes."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from functools import lru_cache
+from typing import Literal, TypeAlias
+
+import attrs
+
+from relay_schedule import days
+from relay_schedule.engine import WallSchedule
+from relay_schedule.errors import ScheduleError, refusal
+from relay_schedule.grammar import (
+    CALENDAR_FIELDS,
+    CALENDAR_RULES,
+    DAY_NAMES,
+    DOM,
+    DOW,
+    DOW_ALIASES,
+    NTH,
+    WEEK_INTERVAL,
+    Field,
+)
+from relay_schedule.text import expand, pattern, rewrite, tidy, value_of, write_list
+from relay_schedule.wall import WallTimes, bits
+from relay_schedule.zones import load_zone, zone_name
+
+EPOCH = date(1970, 1, 5)
+"""Week zero for `week_interval` when no anchor is given."""
+
+Days: TypeAlias = str | int | Iterable[str | int]
+Times: TypeAlias = str | int | time | Iterable[str | int | time]
+Numbers: TypeAlias = int | str | Iterable[int]
+Mode: TypeAlias = Literal["on_dow", "nth_dow", "every_n_weeks", "on_dom", "day_times"]
+
+
+@attrs.frozen(init=False, kw_only=True)
+class Calendar(WallSchedule):
+    """A schedule in one of five modes, chosen by which of the seven fields are set.
+
+    The fields are stored in canonical form: `dow="1-5", times="430"` becomes
+    `dow="mon-fri", times="04:30"`, and `anchor` becomes the Monday of its week.
+    """
+
+    dow: str | None = None
+    nth: tuple[int, ...] | None = None
+    week_interval: int | None = None
+    anchor: date | None = None
+    dom: tuple[int, ...] | None = None
+    times: str | None = None
+    day_times: str | None = None
+    timezone: str = "UTC"
+
+    def __init__(
+        self,
+        *,
+        dow: Days | None = None,
+        nth: Numbers | None = None,
+        week_interval: int | str | None = None,
+        anchor: date | str | None = None,
+        dom: Numbers | None = None,
+        times: Times | None = None,
+        day_times: str | None = None,
+        timezone: str = "UTC",
+    ) -> None:
+        zone = zone_name(timezone)
+        given = zip(
+            CALENDAR_FIELDS, (dow, nth, week_interval, anchor, dom, times, day_times), strict=True
+        )
+        self._load(
+            {
+                name: rewrite("calendar", tidy(name, _as_text(value)).lower())
+                for name, value in given
+                if value is not None
+            },
+            zone,
+        )
+
+    def _load(self, given: dict[str, str], zone: str) -> None:
+        _check_combination(tuple(given))
+        weekdays = read_dow(given["dow"]) if "dow" in given else ()
+        nth = _read_numbers(NTH, given["nth"]) if "nth" in given else None
+        text = given.get("week_interval")
+        interval = None if text is None else value_of(WEEK_INTERVAL, text, text)
+        anchor = _read_anchor(given["anchor"]) if "anchor" in given else None
+        dom = _read_numbers(DOM, given["dom"]) if "dom" in given else None
+        times = day_times = None
+        minutes: tuple[int, ...]
+        if "times" in given:
+            mask, times = read_times(given["times"])
+            minutes = (mask,) * 7
+        else:
+            minutes = _read_day_times(given["day_times"])
+            day_times = ";".join(
+                f"{write_list(group, DAY_NAMES)}={_write_times(mask)}"
+                for mask, group in group_days(minutes).items()
+            )
+            weekdays = tuple(day for day in range(1, 8) if minutes[day - 1])
+        if dom:
+            picked = days.union(map(days.on_clamped_day, dom))
+        else:
+            picked = days.union(days.on_weekday(day - 1, n) for day in weekdays for n in nth or [0])
+        weeks = WallTimes.week_cycle(interval, anchor or EPOCH) if interval else None
+        dow = write_list(list(weekdays), DAY_NAMES) if "dow" in given else None
+        put = object.__setattr__
+        for name, value in zip(
+            CALENDAR_FIELDS, (dow, nth, interval, anchor, dom, times, day_times), strict=True
+        ):
+            put(self, name, value)
+        put(self, "timezone", zone)
+        put(self, "_zone", load_zone(zone))
+        put(self, "_fixed", True)
+        put(self, "_walls", WallTimes(picked, minutes, weeks=weeks))
+
+    @property
+    def mode(self) -> Mode:
+        """Which of the five modes this is, by the name of its constructor."""
+        if self.day_times:
+            return "day_times"
+        if self.dom:
+            return "on_dom"
+        return "nth_dow" if self.nth else "every_n_weeks" if self.week_interval else "on_dow"
+
+    def _text(self) -> str:
+        fields = []
+        for name in CALENDAR_FIELDS:
+            value = getattr(self, name)
+            text = f"{{{_as_text(value)}}}" if isinstance(value, tuple) else str(value or "")
+            fields.append(f'"{text}"' if "," in text else text)
+        return f"({','.join(fields)})"
+
+
+def split_fields(text: str) -> dict[str, str]:
+    """The fields that are set in tidy, lower-case text of the composite type."""
+    if not (found := pattern("calendar").match(rewrite("calendar", text) if " " in text else text)):
+        raise refusal("spec", text, "calendar")
+    fields = zip(CALENDAR_FIELDS, found.groups(), strict=True)
+    return {name: value.strip('"') for name, value in fields if value}
+
+
+def _as_text(value: object) -> str:
+    """Spell a Python argument as the grammar does, so that one reader checks everything."""
+    if isinstance(value, datetime):
+        return str(value.date())
+    if isinstance(value, time):
+        return value.isoformat("auto" if value.second or value.microsecond else "minutes")
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        return ",".join(map(_as_text, value))
+    return str(value)
+
+
+@lru_cache(maxsize=32)
+def _check_combination(names: tuple[str, ...]) -> None:
+    given = set(names)
+    for rule in CALENDAR_RULES:
+        if given.issuperset(rule.given) and given.isdisjoint(rule.absent):
+            raise ScheduleError(f"{rule.field}: {rule.message}")
+
+
+@lru_cache(maxsize=256)
+def read_dow(text: str) -> tuple[int, ...]:
+    """The ISO numbers of the days named."""
+    found: set[int] = set()
+    for item in text.split(","):
+        start, dash, end = DOW_ALIASES.get(item, item).partition("-")
+        first = value_of(DOW, start, text)
+        found.update(expand(DOW, first, value_of(DOW, end, text) if dash else first))
+    return tuple(sorted(found))
+
+
+def _read_numbers(field: Field, text: str) -> tuple[int, ...]:
+    items = text.removeprefix("{").removesuffix("}")
+    found = {value_of(field, item, f"{{{items}}}") for item in items.split(",")}
+    return tuple(sorted(found, key=lambda n: (n < 0, n)))  # in the order they come in a month
+
+
+def _read_anchor(text: str) -> date:
+    if pattern("date").match(text):
+        with suppress(ValueError):
+            day = date.fromisoformat(text)
+            return day - timedelta(day.weekday())
+    raise refusal("anchor", text, "anchor")
+
+
+@lru_cache(maxsize=256)
+def read_times(text: str) -> tuple[int, str]:
+    """A mask with a bit for each minute of the day named, and the canonical text."""
+    mask = 0
+    for item in text.split(","):
+        if not item:
+            raise refusal("times", text, "no_time")
+        if not (found := pattern("time").match(item) or pattern("time_with_seconds").match(item)):
+            raise refusal("times", item, "time")
+        hour, minute = int(found[1]), int(found[2] or 0)
+        if hour > 23 or found.re is not pattern("time"):
+            message = "time" if hour > 23 else "seconds"
+            raise refusal("times", item, message, hint=f"{hour % 24:02}:{minute:02}")
+        mask |= 1 << hour * 60 + minute
+    return mask, _write_times(mask)
+
+
+def _write_times(mask: int) -> str:
+    return ",".join(f"{minute // 60:02}:{minute % 60:02}" for minute in bits(mask))
+
+
+def _read_day_times(text: str) -> tuple[int, ...]:
+    minutes = [0] * 7
+    for group in text.removesuffix(";").split(";"):
+        if group.count("=") != 1:
+            raise refusal("day_times", group, "group")
+        dow, times = group.split("=")
+        weekdays, (mask, _) = read_dow(dow), read_times(times)
+        for day in weekdays:
+            minutes[day - 1] |= mask
+    return tuple(minutes)
+
+
+def group_days(minutes: tuple[int, ...]) -> dict[int, list[int]]:
+    """The ISO days that share each mask of minutes."""
+    groups: dict[int, list[int]] = {}
+    for day, mask in enumerate(minutes, 1):
+        if mask:
+            groups.setdefault(mask, []).append(day)
+    return groups

@@ -1,0 +1,127 @@
+"""A fixed length of elapsed time between occurrences."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from itertools import count, takewhile
+
+import attrs
+
+from relay_schedule.errors import ScheduleError, near_miss, refusal
+from relay_schedule.grammar import MAX_INTERVAL_DAYS, UNITS
+from relay_schedule.schedule import Schedule
+from relay_schedule.text import pattern, rewrite, tidy
+from relay_schedule.zones import SECOND, at_instant, instant, load_zone, zone_name
+
+_FRACTION_DIGITS = 9
+_SCALE = 1000 * 10**_FRACTION_DIGITS  # units are in milliseconds
+
+
+def read_length(text: str) -> timedelta:
+    """Read tidy, lower-case text as a length."""
+    terms = rewrite("interval", text)
+    if not pattern("terms").match(terms):
+        for message in ("bare_number", "short_clock"):
+            if pattern(message).match(terms):
+                raise refusal("interval", text, message)
+        raise refusal("spec", text, "no_form")
+    total = 0
+    for number, unit in pattern("term").findall(terms):
+        if unit not in UNITS:
+            raise refusal("interval", unit, "unit", hint=near_miss(unit, UNITS))
+        if not UNITS[unit]:
+            raise refusal("interval", text, "months")
+        whole, _, fraction = number.partition(".")
+        total += int(whole + fraction.ljust(_FRACTION_DIGITS, "0")) * UNITS[unit]
+    seconds, rest = divmod(total, _SCALE)
+    if rest:
+        raise refusal("interval", text, "fraction")
+    if not 1 <= seconds <= MAX_INTERVAL_DAYS * 86_400:
+        raise refusal("interval", text, "length")
+    return timedelta(seconds=seconds)
+
+
+def read_origin(text: str) -> datetime:
+    """Read tidy, lower-case text as an instant."""
+    if pattern("origin").match(text):
+        with suppress(ValueError, OverflowError):
+            return datetime.fromisoformat(text.upper()).astimezone(UTC)
+    raise refusal("origin", text, "origin")
+
+
+def write_length(length: timedelta) -> str:
+    """Spell a length in days, hours, minutes and seconds."""
+    seconds = length.seconds
+    parts = {"day": length.days, "hour": seconds // 3600, "minute": seconds // 60 % 60}
+    parts["second"] = seconds % 60
+    return " ".join(f"{n} {unit}{'s' * (n != 1)}" for unit, n in parts.items() if n)
+
+
+def _length(every: timedelta | str) -> timedelta:
+    if isinstance(every, str):
+        return read_length(tidy("interval", every).lower())
+    if not isinstance(every, timedelta):
+        raise ScheduleError(
+            f"interval: got {type(every).__name__}. Pass a timedelta, or text such as '90 minutes'."
+        )
+    if every.microseconds:
+        raise refusal("interval", str(every), "fraction")
+    if not SECOND <= every <= timedelta(MAX_INTERVAL_DAYS):
+        raise refusal("interval", str(every), "length")
+    return every
+
+
+def _origin(origin: datetime | None) -> datetime | None:
+    if origin is None:
+        return None
+    if in_utc := at_instant(instant(origin), UTC):
+        return in_utc
+    raise refusal("origin", str(origin), "origin")
+
+
+@attrs.frozen
+class Interval(Schedule):
+    """Fires each time `every` has elapsed. A day is 24 hours, whatever the clocks do.
+
+    With an `origin`, the occurrences are the grid through that instant, on both sides of it.
+    Without one, the grid runs through whichever instant a method is given, so `next_after(t)` is
+    `t + every` and `matches` is always true. The zone only sets how results are shown.
+    """
+
+    every: timedelta = attrs.field(converter=_length)
+    origin: datetime | None = attrs.field(default=None, converter=_origin, kw_only=True)
+    timezone: str = attrs.field(default="UTC", converter=zone_name, kw_only=True)
+
+    def _on_or_before(self, moment: datetime) -> timedelta:
+        at = instant(moment)
+        return at - (at - instant(self.origin)) % self.every if self.origin else at
+
+    def next_after(self, moment: datetime, /) -> datetime | None:
+        return at_instant(self._on_or_before(moment) + self.every, load_zone(self.timezone))
+
+    def previous_before(self, moment: datetime, /) -> datetime | None:
+        at = self._on_or_before(moment)
+        if at == instant(moment):
+            at -= self.every
+        return at_instant(at, load_zone(self.timezone))
+
+    def occurrences(self, after: datetime, until: datetime | None = None) -> Iterator[datetime]:
+        start, zone = self._on_or_before(after), load_zone(self.timezone)
+        steps = count(1) if until is None else range(1, self.count(after, until) + 1)
+        found = (at_instant(start + n * self.every, zone) for n in steps)
+        return filter(None, takewhile(bool, found))
+
+    def count(self, after: datetime, until: datetime) -> int:
+        return max((instant(until) - self._on_or_before(after)) // self.every, 0)
+
+    def matches(self, moment: datetime, /) -> bool:
+        second = instant(moment) // SECOND
+        return (second - instant(self.origin or moment) // SECOND) % (self.every // SECOND) == 0
+
+    def _gap_below(self, limit: timedelta) -> timedelta | None:
+        return self.every if self.every < limit else None
+
+    def _text(self) -> str:
+        if self.origin is None:
+            return write_length(self.every)
+        return f"{write_length(self.every)} from {self.origin.isoformat().replace('+00:00', 'Z')}"
