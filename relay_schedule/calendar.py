@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal, TypeAlias
 
 import attrs
@@ -78,7 +78,8 @@ class Calendar(WallSchedule):
         )
 
     def _load(self, given: dict[str, str], zone: str) -> None:
-        _check_combination(tuple(given))
+        if message := broken_rule(tuple(given)):
+            raise ScheduleError(message)
         weekdays = read_dow(given["dow"]) if "dow" in given else ()
         nth = _read_numbers(NTH, given["nth"]) if "nth" in given else None
         text = given.get("week_interval")
@@ -150,12 +151,14 @@ def _as_text(value: object) -> str:
     return str(value)
 
 
-@lru_cache(maxsize=32)
-def _check_combination(names: tuple[str, ...]) -> None:
+@cache
+def broken_rule(names: tuple[str, ...]) -> str | None:
+    """The message that refuses this combination of fields, if one does."""
     given = set(names)
     for rule in CALENDAR_RULES:
         if given.issuperset(rule.given) and given.isdisjoint(rule.absent):
-            raise ScheduleError(f"{rule.field}: {rule.message}")
+            return f"{rule.field}: {rule.message}"
+    return None
 
 
 @lru_cache(maxsize=256)
@@ -170,8 +173,9 @@ def read_dow(text: str) -> tuple[int, ...]:
 
 
 def _read_numbers(field: Field, text: str) -> tuple[int, ...]:
-    items = text.removeprefix("{").removesuffix("}")
-    found = {value_of(field, item, f"{{{items}}}") for item in items.split(",")}
+    items = text.lstrip("{").rstrip("}")
+    whole = f"{{{items}}}"
+    found = {value_of(field, item, whole) for item in items.split(",")}
     return tuple(sorted(found, key=lambda n: (n < 0, n)))  # in the order they come in a month
 
 
@@ -206,7 +210,7 @@ def _write_times(mask: int) -> str:
 
 def _read_day_times(text: str) -> tuple[int, ...]:
     minutes = [0] * 7
-    for group in text.removesuffix(";").split(";"):
+    for group in text.rstrip(";").split(";"):
         if group.count("=") != 1:
             raise refusal("day_times", group, "group")
         dow, times = group.split("=")

@@ -25,6 +25,8 @@ class Field(NamedTuple):
     name: str
     help: str
     values: dict[str, int]
+    words: tuple[str, ...]
+    """What a misspelling is compared with."""
     low: int
     high: int
     period: int
@@ -50,9 +52,11 @@ def _field(
     *,
     period: int = 0,
     step_unit: str = "",
+    aliases: Iterable[str] = (),
 ) -> Field:
     values = _numbers(n for n in range(low, high + 1) if n or not low) | _names(names)
-    return Field(name, help, values, low, high, period or high - low + 1, step_unit)
+    words = (*_names(names), *aliases)
+    return Field(name, help, values, words, low, high, period or high - low + 1, step_unit)
 
 
 SECOND = _field("second", "0 to 59", 0, 59, step_unit="seconds")
@@ -100,10 +104,15 @@ MACROS = {
     "@annually": "0 0 1 1 *",
 }
 
-DOW = _field(
-    "dow", "mon to sun, 1 (Monday) to 7 (Sunday), weekdays, weekends or everyday", 1, 7, DAY_NAMES
-)
 DOW_ALIASES = {"weekdays": "mon-fri", "weekends": "sat-sun", "everyday": "mon-sun"}
+DOW = _field(
+    "dow",
+    "mon to sun, 1 (Monday) to 7 (Sunday), weekdays, weekends or everyday",
+    1,
+    7,
+    DAY_NAMES,
+    aliases=DOW_ALIASES,
+)
 NTH = _field("nth", "1 to 5, or -1 to -5 to count from the end of the month", -5, 5)
 WEEK_INTERVAL = _field("week_interval", "1 to 52", 1, 52)
 DOM = _field("dom", "1 to 31, or -1 to -31 to count from the end of the month", -31, 31)

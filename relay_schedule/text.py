@@ -5,8 +5,6 @@ from functools import cache
 
 from relay_schedule.errors import ScheduleError, near_miss, refusal
 from relay_schedule.grammar import (
-    DOW,
-    DOW_ALIASES,
     MAX_SPEC_LENGTH,
     PATTERNS,
     REWRITES,
@@ -47,8 +45,7 @@ def value_of(field: Field, word: str, whole: str) -> int:
         return field.values[word]
     if not word:
         raise refusal(field.name, whole, "missing", field.help)
-    names = filter(str.isalpha, [*field.values, *(DOW_ALIASES if field is DOW else ())])
-    raise refusal(field.name, word, "value", field.help, hint=near_miss(word, names))
+    raise refusal(field.name, word, "value", field.help, hint=near_miss(word, field.words))
 
 
 def expand(field: Field, first: int, last: int, step: int = 1) -> list[int]:
