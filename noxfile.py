@@ -1,5 +1,6 @@
 """The project's checks. `nox` runs the tests and the linters; `nox --list` shows the rest."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -41,6 +42,7 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    session.run("mypy", "tests/client/test_typing.py")
 
 
 @nox.session(python=["3.11", "3.13"])
@@ -60,4 +62,7 @@ def package(session: nox.Session) -> None:
             requirement = f"relay-pg[embedded] @ {url}"
             session.run("uv", "pip", "install", "--quiet", "--python", str(venv), requirement)
             demo = [str(venv / "bin/relay-pg"), "demo", "--seconds", "5"]
-            session.run(*demo, env={"RELAY_PG_HOME": str(venv / "home")}, external=True)
+            env = {"RELAY_PG_HOME": str(venv / "home")}
+            output = str(session.run(*demo, env=env, external=True, silent=True))
+            if len(set(re.findall(r"(demo-\w+) +ok ", output))) != 4:
+                session.error(f"From the {name}, not every job of the demo ran:\n{output}")

@@ -42,6 +42,11 @@ async def connect_async(dsn: str, **kwargs: Any) -> psycopg.AsyncConnection[Any]
     return conn
 
 
+def default_dsn() -> str:
+    """`RELAY_PG_DSN`, or the empty DSN that means libpq's defaults."""
+    return os.environ.get("RELAY_PG_DSN", "")
+
+
 def parse_dsn(dsn: str) -> dict[str, Any]:
     """The keywords and values in a DSN. The error for a bad one repeats no part of it."""
     dsn = dsn.strip()

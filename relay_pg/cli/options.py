@@ -1,9 +1,8 @@
 """The options that commands share. Importing this module does not import psycopg."""
 
 import functools
-import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,11 +19,15 @@ if TYPE_CHECKING:
 class Database:
     """The database that the user chose. What is opened through it closes when the command ends."""
 
-    def __init__(self, ctx: click.Context, dsn: str | None, embedded: bool) -> None:
+    def __init__(self, ctx: click.Context, *, embedded: bool = False) -> None:
+        dsn: str | None = ctx.meta.get("relay_pg.dsn")
+        embedded = embedded or "relay_pg.embedded" in ctx.meta
         if embedded and dsn is not None:
             raise click.UsageError("--dsn and --embedded name different databases. Give only one.")
+        if dsn is not None and not dsn.strip():  # Most likely a shell variable that is not set.
+            raise click.UsageError("--dsn is empty. Give a DSN, or leave the option out.")
         self._ctx = ctx
-        self._dsn = os.environ.get("RELAY_PG_DSN", "") if dsn is None else dsn
+        self._dsn = dsn
         self._use_embedded = embedded
 
     @functools.cached_property
@@ -40,11 +43,13 @@ class Database:
 
     def dsn(self) -> str:
         """The DSN for managing jobs; empty for libpq's defaults."""
-        return self.embedded.dsn() if self.embedded else self._dsn
+        from relay_pg.connection import default_dsn
+
+        return self.embedded.dsn() if self.embedded else self._dsn or default_dsn()
 
     def processor_dsn(self) -> str:
         """The DSN for running jobs. In the embedded database it logs in as `pgrelay`."""
-        return self.embedded.dsn("pgrelay") if self.embedded else self._dsn
+        return self.embedded.dsn("pgrelay") if self.embedded else self.dsn()
 
     def connect(self) -> "psycopg.Connection[Any]":
         """A new autocommit connection."""
@@ -82,13 +87,16 @@ embedded_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+def choice(values: Iterable[str]) -> "click.Choice[str]":
+    """One of `values`, in any letter case."""
+    return click.Choice(list(values), case_sensitive=False)
+
+
 def database_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add --dsn and --embedded to a command, and pass it a `Database` as `database`."""
 
     @functools.wraps(command)
     def with_database(**kwargs: object) -> None:
-        ctx = click.get_current_context()
-        database = Database(ctx, ctx.meta.get("relay_pg.dsn"), "relay_pg.embedded" in ctx.meta)
-        command(database=database, **kwargs)
+        command(database=Database(click.get_current_context()), **kwargs)
 
     return dsn_option(embedded_option(with_database))

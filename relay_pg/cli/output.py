@@ -3,13 +3,13 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
 import click
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_UNLIMITED_WIDTH = 100_000
+_MOST_ROWS_TO_WRAP = 1000  # rich is slow to lay out more.
 
 
 def print_json(value: object) -> None:
@@ -17,23 +17,41 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2, default=_jsonable))
 
 
+def print_results(
+    results: Sequence[object], columns: Mapping[str, str], as_json: bool, empty: str = ""
+) -> None:
+    """Print results whole as JSON, or as a table. `columns` maps headers to attributes."""
+    if as_json:
+        print_json(results)
+    else:
+        rows = ([getattr(result, name) for name in columns.values()] for result in results)
+        print_table(list(columns), rows, empty)
+
+
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
-    """Print aligned columns, or `empty` if there are no rows. In a pipe, a row is one line."""
+    """Print aligned columns, or `empty` if there are no rows.
+
+    In a terminal, cells wrap to fit. In a pipe, and in a long table, each row is one line.
+    """
+    from rich.cells import cell_len, set_cell_size
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    columns = (Column(header, overflow="fold") for header in headers)
-    table = Table(*columns, box=None, pad_edge=False, header_style="bold")
-    for row in rows:
-        table.add_row(*(Text(cell(value)) for value in row))
-    if empty and not table.row_count:
+    body = [[cell(value) for value in row] for row in rows]
+    if empty and not body:
         click.echo(empty)
-        return
-    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
-    with console.capture() as capture:
-        console.print(table)
-    click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    elif sys.stdout.isatty() and len(body) <= _MOST_ROWS_TO_WRAP:
+        columns = (Column(Text(header), overflow="fold") for header in headers)
+        table = Table(*columns, box=None, pad_edge=False, header_style="bold")
+        for texts in body:
+            table.add_row(*map(Text, texts))
+        Console().print(table)
+    else:
+        lines = [headers, *body]
+        widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+        for line in lines:
+            click.echo("  ".join([*map(set_cell_size, line[:-1], widths), line[-1]]).rstrip())
 
 
 def cell(value: object) -> str:
@@ -43,6 +61,8 @@ def cell(value: object) -> str:
             return "-"
         case bool():
             return "yes" if value else "no"
+        case dict():
+            value = json.dumps(value, ensure_ascii=False)
         case datetime():
             return value.isoformat(" ", "seconds")
         case timedelta():
