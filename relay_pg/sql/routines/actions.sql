@@ -1,0 +1,114 @@
+-- The SQL-channel lane, which loops on the server. Each run has one transaction for its action and
+-- its log row, so a crash loses both or neither.
+
+-- Runs as the Processor's role, never as the owner. Any error ends the call, and the Processor
+-- then logs it with _fail_action(). timings gets the lateness and duration of each success.
+CREATE OR REPLACE PROCEDURE pgrelay._run_actions(
+    p_processor text, p_key uuid, p_token uuid, p_channel text, p_track pgrelay.track, p_limit integer,
+    p_flush_claim boolean, INOUT claimed integer, INOUT finished integer, INOUT timings double precision[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+    batch record := pgrelay._claim(p_processor, p_key, p_token, p_channel, 'action', p_track, p_limit, pg_backend_pid());
+    claimed_at timestamptz := clock_timestamp();
+    action text := batch.action;
+    start_by timestamptz := batch.start_by;
+    run pgrelay.claimed;
+    started_at timestamptz;
+    ignored text;
+BEGIN
+    claimed := coalesce(cardinality(batch.runs), 0);
+    finished := 0;
+    IF claimed = 0 THEN
+        RETURN;
+    ELSIF NOT p_flush_claim THEN
+        ignored := set_config('synchronous_commit', 'off', true);
+    END IF;
+    COMMIT;
+
+    FOREACH run IN ARRAY batch.runs LOOP
+        started_at := clock_timestamp();
+        EXIT WHEN finished > 0 AND started_at >= start_by;
+        ignored := set_config('pgrelay.scheduled_at', to_json(run.scheduled_at) #>> '{}', true);
+
+        EXECUTE action USING run.payload;
+
+        -- Deferred checks run as the action left things. Then nothing of its session reaches the next run.
+        SET CONSTRAINTS ALL IMMEDIATE;
+        RESET ROLE;
+        RESET ALL;
+        DISCARD TEMP;
+        ignored := pg_advisory_unlock_all();
+        IF clock_timestamp() > started_at + run.timeout_seconds * interval '1 second' THEN
+            RAISE query_canceled USING MESSAGE = format('Timed out after %s s.', run.timeout_seconds);
+        END IF;
+        ignored := pgrelay._complete_action(p_token, run.id, started_at);
+        finished := finished + 1;
+        IF timings IS NOT NULL THEN
+            timings[2 * finished - 1] := run.late_seconds + date_part('epoch', started_at - claimed_at);
+            timings[2 * finished] := date_part('epoch', clock_timestamp() - started_at);
+        END IF;
+        -- The batch's last commit flushes those before it.
+        IF finished < claimed THEN
+            ignored := set_config('synchronous_commit', 'off', true);
+        END IF;
+        COMMIT;
+    END LOOP;
+    IF finished < claimed THEN
+        PERFORM pgrelay._release(p_token, p_channel);
+    END IF;
+END $$;
+
+-- _close() for one plain success: the hottest path there is.
+CREATE OR REPLACE FUNCTION pgrelay._complete_action(p_token uuid, p_id bigint, p_started_at timestamptz)
+RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    done pgrelay.run;
+BEGIN
+    DELETE FROM pgrelay.run WHERE id = p_id AND (token = p_token) IS TRUE RETURNING * INTO done;
+    IF NOT FOUND THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format('Run %s is not held by this claim.', p_id);
+    END IF;
+    INSERT INTO pgrelay.log (queue_id, run_id, job, channel, scheduled_at, due_at, attempt, manual, processor, started_at, outcome)
+    VALUES (coalesce(done.job_id, p_id), p_id, done.job, done.channel, done.scheduled_at,
+            coalesce(done.due_at, done.scheduled_at), done.attempt, done.manual, done.processor, p_started_at, 'ok');
+    RETURN done.job_id IS NULL OR pgrelay._count(done.job_id, 'ok', p_started_at, done.prunes);
+END $$;
+
+-- For a batch that is past its start_by: hand back all but the run in progress, and describe that one.
+-- No row while the batch may still start another.
+CREATE OR REPLACE FUNCTION pgrelay._trim_actions(p_token uuid, p_channel text)
+RETURNS TABLE (run_id bigint, timeout_seconds integer)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
+DECLARE
+    current pgrelay.run := pgrelay._current(p_token, p_channel);
+BEGIN
+    IF current.claimed_at < clock_timestamp() - interval '150 ms' THEN
+        PERFORM pgrelay._release(p_token, p_channel, p_except => current.id);
+        RETURN QUERY SELECT current.id, coalesce((pgrelay._job_of(current)).timeout_seconds, nullif(c.timeout_seconds, 0))
+        FROM (SELECT) one LEFT JOIN pgrelay.channel c ON c.name = p_channel;
+    END IF;
+EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+    RETURN;  -- The batch is handing its own runs back.
+END $$;
+
+-- Log the failure of the run in progress, and hand back those behind it.
+CREATE OR REPLACE FUNCTION pgrelay._fail_action(p_token uuid, p_channel text, p_detail jsonb)
+RETURNS TABLE (run_id bigint, job text, late_seconds double precision, seconds double precision)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    current pgrelay.run := pgrelay._current(p_token, p_channel);
+    -- Its start was rolled back with it. It began when the run before it ended.
+    started_at timestamptz := coalesce((
+        SELECT max(l.finished_at) FROM pgrelay.log l
+        WHERE l.finished_at BETWEEN current.claimed_at AND current.claimed_at + interval '100 ms'
+          AND l.started_at >= current.claimed_at AND l.processor = current.processor AND l.channel = p_channel
+    ), current.claimed_at);
+BEGIN
+    IF current.id IS NOT NULL THEN
+        PERFORM pgrelay._close(p_token, ARRAY[current.id], ARRAY[started_at], NULL, ARRAY[p_detail]);
+        PERFORM pgrelay._release(p_token, p_channel);
+        RETURN QUERY SELECT current.id, current.job,
+            date_part('epoch', started_at - coalesce(current.due_at, current.scheduled_at)),
+            date_part('epoch', clock_timestamp() - started_at);
+    END IF;
+END $$;

@@ -1,0 +1,118 @@
+-- A worker's turn: claim a batch from one line, run it, settle it. Whoever knows a claim's token
+-- owns its runs, and nobody else can complete them.
+
+-- start_by: after that no further run of the batch may begin, so that a slow run's followers can
+-- be handed back, and none begins after it has expired.
+CREATE OR REPLACE FUNCTION pgrelay._claim(
+    p_processor text, p_key uuid, p_token uuid, p_channel text, p_lane text, p_track pgrelay.track,
+    p_limit integer, p_backend_pid integer,
+    OUT action text, OUT start_by timestamptz, OUT runs pgrelay.claimed[]
+) LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
+DECLARE
+    me pgrelay.processor := pgrelay._processor(p_processor, p_key);
+    line pgrelay.channel;
+    moment timestamptz;
+    objected bigint[];
+BEGIN
+    SELECT * INTO line FROM pgrelay.channel c
+    WHERE c.name = p_channel AND c.enabled AND c.lane = p_lane AND pgrelay._serves(me, c);
+    IF NOT FOUND THEN
+        RETURN;
+    ELSIF line.concurrency_mode = 'channel' THEN
+        -- The lock lasts until this claim commits, so the next claimer's check will see it.
+        IF NOT pg_try_advisory_xact_lock(hashtext('pgrelay.channel'), hashtext(p_channel)) THEN
+            RETURN;
+        ELSIF EXISTS (SELECT FROM pgrelay.run WHERE channel = p_channel AND token IS NOT NULL) THEN
+            RETURN;
+        END IF;
+    END IF;
+    action := line.action;
+    IF p_track NOT IN ('job', 'event') THEN
+        p_limit := 1;
+    END IF;
+
+    LOOP
+        moment := clock_timestamp();
+        WITH picked AS MATERIALIZED (
+            SELECT r.id, r.run_at, pgrelay._objection(r, q, moment) AS objection,
+                   least(r.expire_at, q.expire_at) AS expire_at, q.keep_last IS NOT NULL AND NOT r.manual AS prunes,
+                   ROW(r.id, coalesce(r.payload, q.payload), r.scheduled_at, r.attempt,
+                       coalesce(q.timeout_seconds, CASE WHEN p_track <> 'detached' THEN nullif(line.timeout_seconds, 0) END),
+                       date_part('epoch', moment - coalesce(r.due_at, r.scheduled_at)),
+                       r.job_id, q.name, r.manual, q.run_as, q.metadata, q.schema_version)::pgrelay.claimed AS claimed
+            FROM pgrelay.run r LEFT JOIN pgrelay.queue q ON q.id = r.job_id
+            WHERE r.token IS NULL AND r.channel = p_channel AND r.track = p_track AND r.run_at <= moment
+              -- Unless they may overlap, a job's runs go strictly in order.
+              AND (r.job_id IS NULL OR q.overlap = 'parallel' OR NOT EXISTS (
+                  SELECT FROM pgrelay.run e WHERE e.job_id = r.job_id AND e.id - r.id < 0 OFFSET 0))
+            ORDER BY r.run_at, r.id LIMIT p_limit
+            FOR UPDATE OF r SKIP LOCKED
+        ), taken AS (
+            UPDATE pgrelay.run r SET token = p_token, processor = p_processor, claimed_at = moment,
+                                     backend_pid = p_backend_pid, prunes = p.prunes
+            FROM picked p WHERE r.id = p.id AND p.objection IS NULL
+        )
+        SELECT array_agg(claimed) FILTER (WHERE objection IS NULL),
+               array_agg(id) FILTER (WHERE objection IS NOT NULL),
+               min(expire_at) FILTER (WHERE objection IS NULL)
+        INTO runs, objected, start_by FROM picked;
+
+        EXIT WHEN objected IS NULL;
+        PERFORM pgrelay._tidy(id) FROM unnest(objected) id;
+        EXIT WHEN runs IS NOT NULL OR clock_timestamp() > statement_timestamp() + interval '50 ms';
+    END LOOP;
+    start_by := least(start_by, clock_timestamp() + interval '100 ms');
+END $$;
+
+-- Put claimed runs that never started back in line: those named, or else all but p_except.
+CREATE OR REPLACE FUNCTION pgrelay._release(p_token uuid, p_channel text, p_ids bigint[] DEFAULT NULL, p_except bigint DEFAULT NULL)
+RETURNS integer LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    released integer;
+    line pgrelay.track;
+BEGIN
+    WITH returned AS (
+        UPDATE pgrelay.run SET token = NULL, processor = NULL
+        WHERE channel = p_channel AND token = p_token AND id IS DISTINCT FROM p_except
+          AND (p_ids IS NULL OR id IN (SELECT unnest(p_ids)))
+        RETURNING track
+    )
+    SELECT count(*), min(track) INTO released, line FROM returned;
+    IF released > 0 THEN
+        PERFORM pgrelay._wake(line, p_channel);
+    END IF;
+    RETURN released;
+END $$;
+
+-- Record what a worker did. Times come as microseconds ago, so the database's clock is the only one.
+CREATE OR REPLACE FUNCTION pgrelay._settle(
+    p_token uuid, p_ids bigint[], p_started_ago bigint[], p_finished_ago bigint[], p_details jsonb
+) RETURNS void LANGUAGE plpgsql STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgrelay._close(
+        p_token, p_ids,
+        ARRAY(SELECT statement_timestamp() - unnest(p_started_ago) * interval '1 microsecond'),
+        ARRAY(SELECT statement_timestamp() - unnest(p_finished_ago) * interval '1 microsecond'),
+        ARRAY(SELECT jsonb_array_elements(p_details)));
+END $$;
+
+-- A batch runs in order, so its first unfinished run is the one in progress.
+CREATE OR REPLACE FUNCTION pgrelay._current(p_token uuid, p_channel text) RETURNS pgrelay.run
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN (SELECT r FROM pgrelay.run r WHERE channel = p_channel AND token = p_token ORDER BY run_at, id + 0 LIMIT 1);
+END $$;
+
+-- A batch's connection died, and its backend has stopped.
+CREATE OR REPLACE FUNCTION pgrelay._abandon(p_token uuid, p_channel text)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    current pgrelay.run := pgrelay._current(p_token, p_channel);
+BEGIN
+    IF current.id IS NOT NULL THEN
+        PERFORM pgrelay._crashed(current);
+        PERFORM pgrelay._release(p_token, p_channel);
+    END IF;
+END $$;
