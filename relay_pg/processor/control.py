@@ -1,0 +1,170 @@
+"""The control loop of one session: heartbeat, wake-ups, firing and rescue. No user code runs here.
+
+It surveys the database each second, which is the guarantee, and sooner when a NOTIFY, a worker
+or a known due time asks for it.
+"""
+
+import selectors
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from relay_pg.processor.firing import HORIZON, Firing
+from relay_pg.processor.sessions import Backend, Session, log
+from relay_pg.processor.workers import Line, Workers
+
+_POLL = 1.0
+_LEAST_GAP = 0.002
+
+
+class DatabaseClock:
+    """The database's time, as epoch seconds. It errs on the side of late."""
+
+    def __init__(self) -> None:
+        self._offsets: deque[float] = deque(maxlen=8)
+        self.offset = 0.0
+
+    def observe(self, asked_at: float, database_time: float, answered_at: float) -> None:
+        if database_time - asked_at < self.offset:  # It stepped back.
+            self._offsets.clear()
+        self._offsets.append(database_time - answered_at)
+        self.offset = max(self._offsets)
+
+    def now(self) -> float:
+        return time.monotonic() + self.offset
+
+
+class Bell:
+    """Lets any thread ask the control loop for a survey."""
+
+    def __init__(self) -> None:
+        self.reader, self._writer = socket.socketpair()
+        self.reader.setblocking(False)
+        self._writer.setblocking(False)
+        self.rung = False
+
+    def ring(self) -> None:
+        if not self.rung:
+            self.rung = True
+            with suppress(OSError):  # Full, or closed.
+                self._writer.send(b".")
+
+    def close(self) -> None:
+        self.reader.close()
+        self._writer.close()
+
+
+class Control:
+    """`on_survey` gets each survey before the workers do."""
+
+    def __init__(
+        self, workers: Workers, bell: Bell, on_survey: Callable[[dict[str, Any]], None]
+    ) -> None:
+        self.draining = False
+        self.fires = True
+        self.patience = _POLL  # The longest time between two calls of `done`.
+        self.surveyed_at = -float("inf")
+        self._workers, self._bell, self._on_survey = workers, bell, on_survey
+        self._firing = Firing()
+        self._clock = DatabaseClock()
+        self._survey_at = self._not_before = self._cost = 0.0
+        self._served: dict[str, Any] = {}
+
+    def serve(self, session: Session, done: Callable[[], bool]) -> None:
+        """Loop until `done()`, or until the session breaks."""
+        session.conn.add_notify_handler(lambda note: self._heard(note.payload))
+        session.call("listen")
+        self._firing.clear()
+        self._survey(session)
+        with selectors.DefaultSelector() as selector:
+            selector.register(session.conn.fileno(), selectors.EVENT_READ, session)
+            selector.register(self._bell.reader, selectors.EVENT_READ)
+            while not done():
+                now = time.monotonic()
+                fire_at = float("inf")
+                if not self.draining:
+                    fire_at = self._firing.next_due - self._clock.offset
+                survey_at = max(self._not_before, now if self._bell.rung else self._survey_at)
+                # A survey gives way to a step that it would delay, but not for long.
+                if fire_at < max(now, survey_at) + 2 * self._cost:
+                    survey_at = self.surveyed_at + 1.5 * _POLL
+                if survey_at <= now:
+                    self._survey(session)
+                elif fire_at <= now:
+                    self._fire(session)
+                else:
+                    self._wait(selector, min(fire_at - now, survey_at - now, self.patience))
+
+    def _wait(self, selector: selectors.BaseSelector, seconds: float) -> None:
+        if seconds < 0.0015:  # Finer than a selector can time.
+            time.sleep(seconds)
+            return
+        for key, _ in selector.select(seconds - 0.0012):
+            if key.data is None:
+                self._bell.reader.recv(4096)
+                continue
+            pgconn = key.data.conn.pgconn
+            pgconn.consume_input()
+            while note := pgconn.notifies():
+                self._heard(note.extra.decode(errors="replace"))
+
+    def _heard(self, hint: str) -> None:
+        track, _, channel = hint.partition(" ")
+        if track not in ("job", "event", "single", "detached", "quarantine"):
+            self._survey_at = 0
+        elif channel in self._served and not self.draining:
+            self._workers.offer(Line(channel, track))
+
+    def _fire(self, session: Session) -> None:
+        # If nothing advances, a peer has fired the jobs and may need help, or a user holds them.
+        pause = 0.05
+        for line, count in self._firing.fire(session, self._clock.now()):
+            pause = min(pause, 0.01 if line else 0)
+            if line:
+                self._workers.offer(line, count)
+        self._survey_at = min(self._survey_at, time.monotonic() + pause)
+
+    def _survey(self, session: Session) -> None:
+        self._bell.rung = False
+        asked_at = time.monotonic()
+        self._survey_at = asked_at + _POLL
+        state = "draining" if self.draining else "running"
+        ((seen,),) = session.call("survey", (*session.identity, state, HORIZON))
+        self.surveyed_at = time.monotonic()
+        self._clock.observe(asked_at, seen["now"], self.surveyed_at)
+        self._served = seen["channels"] or {}
+        self._on_survey(seen)
+        if seen["lost"]:
+            self._rescue(session, seen["lost"])
+        if seen["more"]:
+            self._survey_at = 0
+        if not self.draining:
+            self._dispatch(session, seen)
+        self._cost = max(time.monotonic() - asked_at, _LEAST_GAP)
+        self._not_before = time.monotonic() + min(self._cost, 0.25)
+
+    def _dispatch(self, session: Session, seen: dict[str, Any]) -> None:
+        if seen["jobs"] and self.fires:
+            self._firing.read(session, seen["now"])
+        else:
+            self._firing.clear()
+        lines = seen["lines"] or ()
+        # Fire first, so that a newer occurrence replaces a stale one before a worker gets to it.
+        if lines and self._firing.next_due <= seen["now"]:
+            self._fire(session)
+        for channel, track, ready, next_at in lines:
+            if ready:
+                self._workers.offer(Line(channel, track))
+            if next_at is not None:
+                self._survey_at = min(self._survey_at, next_at - self._clock.offset)
+
+    def _rescue(self, session: Session, lost: dict[str, list[list[Any]]]) -> None:
+        for name, backends in lost.items():
+            if session.signal(map(Backend._make, backends), terminate=True):
+                self._survey_at = min(self._survey_at, time.monotonic() + 0.1)
+            elif (held := session.call("retire", (*session.identity, name))[0][0]) is not None:
+                log.warning("Processor %s is gone; rescued its %s runs", name, held)
+                self._survey_at = 0

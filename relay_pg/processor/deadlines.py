@@ -1,0 +1,145 @@
+"""Watches the batches in flight, from a thread that never runs users' code.
+
+A batch that outlasts its window starts no further run. From then on it is known which run is in
+progress, so the rest can be handed back and that one can be interrupted without hitting another.
+"""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from uuid import UUID, uuid4
+
+from relay_pg.processor.sessions import is_passing, log
+from relay_pg.processor.workers import Line
+
+Detail = dict[str, Any]  # How an attempt ended, as `pgrelay._close` takes it.
+
+STOPPED: Detail = {"outcome": "cancelled", "error": "Stopped by stop_run()."}
+SHUT_DOWN: Detail = {
+    "outcome": "cancelled",
+    "error": "Cancelled because its Processor left the fleet.",
+    "again": True,
+}
+_TRIM_AFTER = 0.17
+_FORCE_AFTER = 2.0
+_NEVER = float("inf")
+
+
+def timed_out(seconds: int | None) -> Detail:
+    return {"outcome": "error", "error": f"Timed out after {seconds} s.", "sqlstate": "57014"}
+
+
+class Flight(ABC):
+    """One claim, from before it is made until its last run has ended."""
+
+    def __init__(self, line: Line, token: UUID | None = None) -> None:
+        self.line = line
+        self.token = token or uuid4()
+        self.interruption: Detail | None = None
+        self.landed = self.recalled = False
+        self.lock = threading.Lock()
+        self.look_at = time.monotonic() + _TRIM_AFTER
+        self.run_id: int | None = None
+        self.timeout: int | None = None
+        self.deadline = _NEVER
+        self.force_at = _NEVER
+
+    @abstractmethod
+    def trim(self) -> tuple[int, int | None, float] | None:
+        """Hand back what has not started. Return the id, timeout and start of the run in
+        progress, or None to be asked again shortly."""
+
+    @abstractmethod
+    def interrupt(self, *, force: bool) -> None: ...
+
+    def check(self, now: float, stops: frozenset[int], cancelling: bool) -> None:
+        if self.run_id is None:
+            if now < self.look_at:
+                return
+            self.look_at = now + 0.03
+            if not (current := self.trim()):
+                return
+            self.run_id, self.timeout, started = current
+            self.deadline = started + self.timeout if self.timeout else _NEVER
+        if self.interruption:
+            if now >= self.force_at:
+                self.force_at = self.look_at = now + _FORCE_AFTER
+                self.interrupt(force=True)
+            return
+        self.look_at = self.deadline
+        if now >= self.deadline:
+            reason = timed_out(self.timeout)
+        elif self.run_id in stops or cancelling or self.recalled:
+            reason = STOPPED if self.run_id in stops else SHUT_DOWN
+        else:
+            return
+        with self.lock:
+            if self.landed:
+                return
+            self.interruption = reason
+        self.force_at = self.look_at = now + _FORCE_AFTER
+        self.interrupt(force=False)
+
+
+class Deadlines:
+    def __init__(self) -> None:
+        self.cancelling = False
+        self._flights: set[Flight] = set()
+        self._stops: frozenset[int] = frozenset()
+        self._changed = threading.Event()
+        self._wake_at = _NEVER
+        self._closed = False
+
+    def start(self) -> None:
+        threading.Thread(target=self._watch, name="relay-deadlines", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed = True
+        self._changed.set()
+
+    @contextmanager
+    def watching(self, flight: Flight) -> Iterator[None]:
+        """Once this ends, `flight.interruption` no longer changes."""
+        self._flights.add(flight)
+        if flight.look_at < self._wake_at:
+            self._changed.set()
+        try:
+            yield
+        finally:
+            with flight.lock:
+                flight.landed = True
+            self._flights.discard(flight)
+
+    def stop_runs(self, run_ids: Iterable[int]) -> None:
+        if (stops := frozenset(run_ids)) != self._stops:
+            self._stops = stops
+            self._changed.set()
+
+    def cancel_all(self) -> None:
+        self.cancelling = True
+        self._changed.set()
+
+    def cancel_present(self) -> None:
+        """Interrupt what is in flight now, which the fleet has taken back."""
+        for flight in list(self._flights):
+            flight.recalled = True
+        self._changed.set()
+
+    def _watch(self) -> None:
+        while not self._closed:
+            self._wake_at = _NEVER
+            self._changed.clear()
+            for flight in list(self._flights):
+                try:
+                    flight.check(time.monotonic(), self._stops, self.cancelling)
+                except Exception as error:
+                    flight.look_at = min(flight.force_at, time.monotonic() + 0.5)
+                    if not is_passing(error):
+                        log.exception("Cannot enforce a deadline")
+            self._wake_at = min((each.look_at for each in list(self._flights)), default=_NEVER)
+            self._changed.wait(
+                None if self._wake_at == _NEVER else self._wake_at - time.monotonic()
+            )

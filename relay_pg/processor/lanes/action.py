@@ -1,0 +1,98 @@
+"""SQL channels. The server loops over the batch; see `pgrelay._run_actions`."""
+
+import json
+import time
+
+import psycopg
+
+from relay_pg.processor.deadlines import Detail, Flight
+from relay_pg.processor.lanes.base import Context, Finished, failure, report_failure
+from relay_pg.processor.sessions import Session, is_evicted
+from relay_pg.processor.workers import Line, Turn
+
+_NEEDS_CAST = "The payload arrives as text: if that is the cause, cast it, as in $1::int."
+_NO_COMMIT = "An action runs inside its run's transaction. Schedule this SQL as an ad-hoc job."
+_ADVICE = {"42883": _NEEDS_CAST, "42804": _NEEDS_CAST, "2D000": _NO_COMMIT, "25001": _NO_COMMIT}
+
+
+class _ServerBatch(Flight):
+    def __init__(self, context: Context, line: Line, session: Session) -> None:
+        super().__init__(line)
+        self._context, self._backend = context, session.backend
+
+    def trim(self) -> tuple[int, int | None, float] | None:
+        with self._context.sessions.desk() as desk:
+            rows = desk.call("trim_actions", (self.token, self.line.channel))
+        if not rows:
+            return None
+        self._context.slowed(self.line)
+        return rows[0][0], rows[0][1], time.monotonic()
+
+    def interrupt(self, *, force: bool) -> None:
+        with self._context.sessions.desk() as desk:
+            desk.signal([self._backend], terminate=force)
+
+
+class ActionLane:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def own_threads(self, line: Line) -> int | None:
+        return None
+
+    def turn(self, line: Line, size: int, serial: bool) -> Turn:
+        context = self._context
+        if context.draining:
+            return Turn()
+        with context.sessions.borrow("work") as session:
+            batch = _ServerBatch(context, line, session)
+            # An unflushed claim is safe, since the action's commit follows it in the log. But a
+            # run that crashes the server can only be counted if its claim survives.
+            flush = context.sessions.shaken or line.track not in ("job", "event")
+            timings = "{}" if context.on_finish else None
+            params = (*session.identity, batch.token, *line, size, flush, timings)
+            began = time.monotonic()
+            try:
+                with context.deadlines.watching(batch):
+                    claimed, finished, measured = session.call("run_actions", params)[0]
+            except psycopg.Error as error:
+                return self._recover(batch, session, error)
+            if batch.interruption:
+                session.close()  # The signal may still be on its way.
+        if context.on_finish and measured:
+            pairs = zip(measured[::2], measured[1::2], strict=True)
+            context.on_finish([Finished(line.channel, "ok", *pair) for pair in pairs])
+        return Turn(claimed, finished, time.monotonic() - began)
+
+    def _recover(self, batch: _ServerBatch, session: Session, error: psycopg.Error) -> Turn:
+        sessions, channel = self._context.sessions, batch.line.channel
+        broken = session.conn.closed
+        if batch.interruption:
+            session.close()
+        elif broken:
+            sessions.note_break()
+            sessions.insist("abandon", (batch.token, channel), after=session.backend)
+            return Turn(again=True)
+        else:
+            session.reset()
+        detail = batch.interruption or _explain(error)
+        rows = sessions.insist(
+            "fail_action",
+            (batch.token, channel, json.dumps(detail)),
+            after=session.backend if broken else None,
+        )
+        if not rows and not (batch.interruption or is_evicted(error)):
+            raise error  # The claim itself failed, or the fleet took the run back.
+        for run_id, job, lateness, duration in rows:
+            report_failure(channel, run_id, job, detail)
+            if self._context.on_finish:
+                self._context.on_finish([Finished(channel, detail["outcome"], lateness, duration)])
+        return Turn(claimed=len(rows))
+
+
+def _explain(error: psycopg.Error) -> Detail:
+    diag = error.diag
+    lines = [diag.message_primary or str(error), diag.message_detail]
+    return failure(
+        "\n".join(filter(None, [*lines, _ADVICE.get(error.sqlstate or "")])), error.sqlstate
+    )

@@ -1,0 +1,83 @@
+"""Ad-hoc SQL, inline and detached: on a session of its own, outside any transaction."""
+
+import psycopg
+from psycopg.pq import Escaping, ExecStatus
+
+from relay_pg.processor.deadlines import Detail
+from relay_pg.processor.lanes.base import Batch, Claimed, Context, NotStartedError
+from relay_pg.processor.lanes.payload import Sender, error_of
+from relay_pg.processor.sessions import SQL, Session
+from relay_pg.processor.workers import Line, Turn
+
+
+class _PayloadBatch(Batch):
+    def __init__(self, context: Context, line: Line, session: Session, sender: Sender) -> None:
+        super().__init__(context, line)
+        self._session, self._sender = session, sender
+        self.crashed = False
+
+    def interrupt(self, *, force: bool) -> None:
+        with self.context.sessions.desk() as desk:
+            desk.signal([self._session.backend], terminate=force)
+
+    def execute(self, run: Claimed) -> Detail:
+        if refusal := self._prepare(run):
+            return refusal
+        try:
+            detail = self._sender.send(run.payload or "")
+        except psycopg.Error:
+            self._session.close()
+            if not self.interruption:
+                self.crashed = True
+                raise NotStartedError from None
+            return self.interruption
+        # Work that ended well in spite of a request to stop is done. A timeout is still a fault.
+        if self.interruption and ("outcome" in detail or self.interruption["outcome"] == "error"):
+            return detail | self.interruption
+        return detail
+
+    def _prepare(self, run: Claimed) -> Detail | None:
+        """Clear the last payload's traces and make this one's settings, in one round trip."""
+        pgconn = self._session.conn.pgconn
+        script = SQL["reset"] if self.ended else b""
+        script += SQL["set_scheduled_at"] % run.scheduled_at.isoformat().encode()
+        try:
+            if run.run_as:
+                script += SQL["set_role"] % Escaping(pgconn).escape_identifier(run.run_as.encode())
+            result = pgconn.exec_(script)
+            if result.status != ExecStatus.FATAL_ERROR:
+                return None
+            if not (self.ended or self._session.conn.closed):
+                return error_of(result)  # The role was dropped, or taken away.
+        except psycopg.OperationalError:
+            pass
+        self._session.close()
+        raise NotStartedError
+
+
+class AdhocLane:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def own_threads(self, line: Line) -> int | None:
+        return None
+
+    def turn(self, line: Line, size: int, serial: bool) -> Turn:
+        if self._context.draining:
+            return Turn()
+        sessions = self._context.sessions
+        with sessions.borrow("work") as session, Sender.on(session) as sender:
+            batch = _PayloadBatch(self._context, line, session, sender)
+            if not batch.claim("adhoc", size, session.backend.pid):
+                return Turn()
+            batch.work(batch.execute)
+            if batch.interruption:
+                session.close()  # The signal may still be on its way.
+            else:
+                session.reset()
+        if not batch.crashed:
+            return batch.finish()
+        sessions.note_break()
+        batch.settle()
+        sessions.insist("abandon", (batch.token, line.channel), after=session.backend)
+        return Turn(len(batch.runs))

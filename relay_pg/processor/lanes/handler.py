@@ -1,0 +1,71 @@
+"""Sync Python handlers, which run on the worker's own thread."""
+
+import inspect
+import threading
+import traceback
+
+from relay_pg.handlers import Handler, Run
+from relay_pg.processor.deadlines import Detail
+from relay_pg.processor.lanes.base import Batch, Claimed, Context, failure
+from relay_pg.processor.workers import Line, Turn
+
+
+def run_for(channel: str, claimed: Claimed, cancelled: threading.Event) -> Run:
+    _, run_id, payload, at, attempt, timeout, _, job_id, job, manual, _, metadata, version = claimed
+    if metadata is None:
+        metadata = {}
+    return Run(
+        run_id, channel, payload, at, attempt,
+        job, job_id, manual, metadata, version, timeout, cancelled,
+    )  # fmt: skip
+
+
+def returned(handler: Handler, value: object) -> Detail | None:
+    if value is None:
+        return None
+    if inspect.iscoroutine(value):  # From a plain wrapper around an async function.
+        value.close()
+        return failure("The handler returned a coroutine. Declare it with `async def`.")
+    return {"result": value, "artifact": True} if handler.discard else {"result": value}
+
+
+def raised(error: BaseException) -> Detail:
+    """The error on the first line, then its traceback from the handler inwards."""
+    summary = "".join(traceback.format_exception_only(error)).strip()
+    frames = error.__traceback__ and error.__traceback__.tb_next
+    trace = "".join(traceback.format_exception(type(error), error, frames)).strip()
+    return failure(f"{summary[:1000]}\n\n{trace[-8000:]}", getattr(error, "sqlstate", None))
+
+
+class _HandlerBatch(Batch):
+    def __init__(self, context: Context, line: Line, handler: Handler) -> None:
+        super().__init__(context, line)
+        self._handler = handler
+        self._cancelled = threading.Event()  # One will do: a batch ends with its interrupted run.
+
+    def interrupt(self, *, force: bool) -> None:
+        self._cancelled.set()
+
+    def execute(self, run: Claimed) -> Detail | None:
+        try:
+            value = self._handler.function(run_for(self.line.channel, run, self._cancelled))
+        except BaseException as error:  # sys.exit() in a handler fails only its own run.
+            return self.interruption or raised(error)
+        detail = returned(self._handler, value)
+        # An artifact that was finished in spite of an interruption must stay on record.
+        return detail if detail and "artifact" in detail else self.interruption or detail
+
+
+class HandlerLane:
+    def __init__(self, context: Context, handler: Handler) -> None:
+        self._context, self._handler = context, handler
+
+    def own_threads(self, line: Line) -> int | None:
+        return self._handler.concurrency
+
+    def turn(self, line: Line, size: int, serial: bool) -> Turn:
+        batch = _HandlerBatch(self._context, line, self._handler)
+        if not batch.claim("handler", size):
+            return Turn()
+        batch.work(batch.execute)
+        return batch.finish()

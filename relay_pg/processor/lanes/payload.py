@@ -1,0 +1,124 @@
+"""Sends one ad-hoc payload as `psql -c` would, and discards whatever it returns.
+
+This works at the level of libpq, because a cursor would buffer every row and cannot survive COPY.
+"""
+
+import re
+import selectors
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg.errors import Diagnostic
+from psycopg.pq import DiagnosticField, ExecStatus, TransactionStatus
+from psycopg.pq.abc import PGresult
+
+from relay_pg.processor.deadlines import Detail
+from relay_pg.processor.lanes.base import failure
+from relay_pg.processor.sessions import Session
+
+_MOST_WARNINGS = 20
+_CHUNKS = psycopg.capabilities.has_stream_chunked()
+# The server's own names for the check that makes VACUUM and ANALYZE pass over a table. Unlike
+# the warning's text, they do not depend on its language.
+_SKIPPED_IN = {"vacuum_is_relation_owner", "vacuum_is_permitted_for_relation"}
+_QUOTED = re.compile(r'["«»“„]\s*(.+?)\s*["«»”“](?!.*["«»”“])')
+_LEFT_OPEN = "The SQL left a transaction open, so it was rolled back. End it with COMMIT."
+
+
+def error_of(result: PGresult) -> Detail:
+    fields = DiagnosticField.MESSAGE_PRIMARY, DiagnosticField.MESSAGE_DETAIL
+    text = b"\n".join(filter(None, map(result.error_field, fields))) or result.error_message
+    sqlstate = result.error_field(DiagnosticField.SQLSTATE)
+    return failure(text.decode(errors="replace"), sqlstate.decode() if sqlstate else None)
+
+
+class Sender:
+    """Raises `psycopg.OperationalError` if the connection breaks."""
+
+    def __init__(self, session: Session, selector: selectors.BaseSelector) -> None:
+        self._session, self._pgconn, self._selector = session, session.conn.pgconn, selector
+        self._warnings: list[str] = []
+        self._skipped: set[str] = set()
+
+    @classmethod
+    @contextmanager
+    def on(cls, session: Session) -> Iterator["Sender"]:
+        with selectors.DefaultSelector() as selector:
+            selector.register(session.conn.fileno(), selectors.EVENT_READ)
+            sender = cls(session, selector)
+            session.conn.add_notice_handler(sender._notice)
+            try:
+                yield sender
+            finally:
+                session.conn.remove_notice_handler(sender._notice)
+
+    def send(self, sql: str) -> Detail:
+        self._warnings, self._skipped = [], set()
+        result: dict[str, Any] = {}
+        detail: Detail = {}
+        for each in self._results(sql):
+            if each.status == ExecStatus.FATAL_ERROR:
+                detail = detail or error_of(each)
+            elif tag := each.command_status:
+                result["command"] = tag.decode()
+        if self._session.conn.closed:
+            raise psycopg.OperationalError(detail.get("error", "The connection broke."))
+        if self._pgconn.transaction_status != TransactionStatus.IDLE:
+            self._session.conn.rollback()
+            detail = detail or failure(_LEFT_OPEN, "25001")
+        if self._skipped and not detail:
+            named = "pgrelay" in sql.lower()
+            if rows := self._session.call("users_tables", (list(self._skipped), named)):
+                detail = failure(
+                    f"Skipped for lack of privilege: {', '.join(name for (name,) in rows)}. "
+                    "Run the job as the owner, with p_run_as.",
+                    "42501",
+                )
+        if self._warnings:
+            result["warnings"] = self._warnings
+        return detail | {"result": result} if result else detail
+
+    def _results(self, sql: str) -> Iterator[PGresult]:
+        pgconn = self._pgconn
+        pgconn.send_query(sql.encode())
+        if _CHUNKS:
+            pgconn.set_chunked_rows_mode(100)
+        else:
+            pgconn.set_single_row_mode()
+        self._flush()
+        while True:
+            while pgconn.is_busy():
+                self._read()
+            if (result := pgconn.get_result()) is None:
+                break
+            if result.status == ExecStatus.COPY_OUT:
+                while (size := pgconn.get_copy_data(1)[0]) >= 0:
+                    if size == 0:
+                        self._read()
+            elif result.status == ExecStatus.COPY_IN:
+                pgconn.put_copy_end(b"a job has no input to copy from")
+                self._flush()
+            else:
+                yield result
+        while pgconn.notifies():
+            pass
+
+    def _read(self) -> None:
+        self._selector.select()
+        self._pgconn.consume_input()
+
+    def _flush(self) -> None:
+        while self._pgconn.flush():
+            self._selector.select(0.001)
+            self._pgconn.consume_input()
+
+    def _notice(self, notice: Diagnostic) -> None:
+        if notice.severity_nonlocalized != "WARNING":
+            return
+        message = notice.message_primary or ""
+        if len(self._warnings) < _MOST_WARNINGS:
+            self._warnings.append(message[:1000])
+        if notice.source_function in _SKIPPED_IN and (name := _QUOTED.search(message)):
+            self._skipped.add(name[1])

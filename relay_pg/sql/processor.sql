@@ -1,0 +1,97 @@
+-- The Processor's statements. Keys and tokens travel as parameters, never as text, because job
+-- SQL shares the Processor's role and can read its queries in pg_stat_activity.
+
+-- name: whoami
+SELECT pid, backend_start, current_setting('pgrelay.session', true) IS NOT DISTINCT FROM 'own'
+FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid());
+
+-- name: excess_power
+SELECT session_user, r.rolname, r.rolsuper FROM pg_catalog.pg_roles r, pg_catalog.pg_namespace n
+WHERE n.nspname = 'pgrelay' AND (r.rolsuper OR r.oid = n.nspowner)
+  AND pg_catalog.pg_has_role(session_user, r.oid, 'MEMBER')
+ORDER BY r.rolname <> session_user LIMIT 1;
+
+-- name: join
+SELECT pgrelay._join(%s, %s, %s, %s, %s, %s, %s::text[], %s, %s);
+
+-- name: attach
+SELECT pgrelay._attach(%s, %s, %s);
+
+-- name: listen
+LISTEN pgrelay;
+
+-- name: survey
+SELECT pgrelay._survey(%s, %s, %s, %s);
+
+-- name: retire
+SELECT pgrelay._retire(%s, %s, %s);
+
+-- name: signal
+-- One row for each of the backends that still exists. A backend of a login that this one
+-- cannot see into counts as existing.
+SELECT CASE WHEN a.backend_start IS NULL THEN false
+            WHEN %s THEN pg_catalog.pg_terminate_backend(a.pid)
+            ELSE pg_catalog.pg_cancel_backend(a.pid) END
+FROM unnest(%s::integer[], %s::timestamptz[]) b (pid, backend_start)
+JOIN pg_catalog.pg_stat_activity a ON a.pid = b.pid AND a.datname = pg_catalog.current_database()
+WHERE a.backend_start = b.backend_start
+   OR (a.backend_start IS NULL AND pg_catalog.pg_has_role(a.usesysid, 'pgrelay', 'USAGE'));
+
+-- name: due_jobs
+SELECT * FROM pgrelay._due_jobs(%s, %s, %s, %s, %s::text[], %s::bigint[]);
+
+-- name: fire
+SELECT * FROM pgrelay._fire(%s, %s, %s::json);
+
+-- name: report_unreadable
+SELECT pgrelay._report_unreadable(%s, %s, %s, %s, %s);
+
+-- name: claim
+SELECT date_part('epoch', batch.start_by - statement_timestamp()), run.*
+FROM pgrelay._claim(%s, %s, %s, %s, %s, %s::pgrelay.track, %s, %s) batch, unnest(batch.runs) run;
+
+-- name: release
+SELECT pgrelay._release(%s, %s, %s::bigint[]);
+
+-- name: settle
+SELECT pgrelay._settle(%s, %s::bigint[], %s::bigint[], %s::bigint[], %s::jsonb);
+
+-- name: abandon
+SELECT pgrelay._abandon(%s, %s);
+
+-- name: run_actions
+CALL pgrelay._run_actions(%s, %s, %s, %s, %s, %s, %s, NULL, NULL, %s);
+
+-- name: trim_actions
+SELECT * FROM pgrelay._trim_actions(%s, %s);
+
+-- name: fail_action
+SELECT * FROM pgrelay._fail_action(%s, %s, %s::jsonb);
+
+-- name: discards
+SELECT * FROM pgrelay._discards(%s, %s, %s::text[]);
+
+-- name: discarded
+SELECT pgrelay._discarded(%s, %s, %s, %s);
+
+-- name: purge
+SELECT pgrelay.purge(%s, %s);
+
+-- name: reset
+-- DISCARD ALL, in a form that can share a round trip with the next payload's settings.
+RESET ALL; RESET ROLE; CLOSE ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES;
+SELECT pg_catalog.pg_advisory_unlock_all();
+
+-- name: set_scheduled_at
+SET pgrelay.scheduled_at = '%b';
+
+-- name: set_role
+SET ROLE %b;
+
+-- name: users_tables
+-- Which of the tables that a VACUUM or ANALYZE skipped are a user's, rather than the system's.
+SELECT c.oid::regclass::text FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relname = ANY (%s::name[]) AND c.relkind IN ('r', 'm', 'p', 'f')
+  AND NOT pg_catalog.pg_has_role(c.relowner, 'USAGE')
+  AND n.nspname !~ '^(pg_|information_schema$)' AND (n.nspname <> 'pgrelay' OR %s)
+ORDER BY 1;
