@@ -33,10 +33,11 @@ def demo(ctx: click.Context, seconds: float | None) -> None:
 
     It needs no set-up, and touches no other database.
     """
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     database = Database(ctx, embedded=True)
     click.echo("Starting a private PostgreSQL...")
     conn = database.connect()
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
     log = LogFollower(database.relay())
     with suppress(KeyboardInterrupt), demo_jobs(conn) as jobs:
         version = conn.info.server_version // 10000
@@ -69,7 +70,7 @@ def _command() -> str:
     script = Path(sys.argv[0]).absolute()
     if script.name != "relay-pg":
         words = [sys.executable, "-m", "relay_pg"]
-    elif shutil.which("relay-pg") == str(script) and "VIRTUAL_ENV" not in os.environ:
+    elif shutil.which("relay-pg") == str(script) and not script.is_relative_to(sys.prefix):
         words = ["relay-pg"]
     else:
         words = [str(script)]

@@ -22,13 +22,11 @@ def history(database: Database, name: str | None, as_json: bool, **page: Any) ->
     entries = relay.list_log(**page) if name is None else relay.job_history(name, **page)
     columns = {
         "ID": "id",
-        **({"Job": "job", "Channel": "channel"} if name is None else {}),
-        "Scheduled": "scheduled_at",
+        **({"Job": "job", "Channel": "channel"} if name is None else {"Scheduled": "scheduled_at"}),
+        "Logged": "finished_at",
         "Outcome": "outcome",
         "Late": "lateness",
         "Took": "duration",
-        "Attempt": "attempt",
-        "Manual": "manual",
         "Error": "error",
     }
     print_results(entries, columns, as_json, empty="Nothing has been logged.")

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -109,10 +110,13 @@ class Cluster:
 
     def is_running(self) -> bool:
         """Ask the socket, since after a reboot the recorded pid may be another program's."""
-        if not (directory := self._pid_file(_SOCKET_DIRECTORY)):
-            return False
-        with socket.socket(socket.AF_UNIX) as probe:
-            return probe.connect_ex(f"{directory}/.s.PGSQL.{self._pid_file(_PORT)}") == 0
+        path = Path(self._pid_file(_SOCKET_DIRECTORY), f".s.PGSQL.{self._pid_file(_PORT)}")
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+            # Once /tmp has been emptied, any user can take the directory's name.
+            if path.parent.lstat().st_uid == self.data.stat().st_uid:
+                probe.connect(str(path))
+                return True
+        return False
 
     @property
     def pid(self) -> int:

@@ -158,7 +158,7 @@ def test_payloads_reach_the_action_and_the_log_reads_back(relay, db, start_proce
     assert timedelta(0) <= min(entry.duration, entry.lateness)
     assert relay.recent_runs([job]) == relay.list_log(outcome="error") == [entry]
     assert relay.job_history("broken", before=entry.id) == []
-    assert [(p.alive, p.handlers.__class__) for p in relay.list_processors()] == [(True, tuple)]
+    assert [(p.alive, type(p.handlers)) for p in relay.list_processors()] == [(True, tuple)]
     assert [check.name for check in relay.status() if not check.ok] == ["failing"]
     assert relay.purge(0) == 8
 

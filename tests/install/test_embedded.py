@@ -87,6 +87,15 @@ def test_server_of_a_killed_command_is_taken_over(home, start_command):
     assert not Cluster(home).is_running()
 
 
+def test_starts_after_a_power_cut(home):
+    with embedded_database(home):
+        left_behind = (home / "data/postmaster.pid").read_bytes()
+    (home / "data/postmaster.pid").write_bytes(left_behind)
+    Cluster(home).hand_over(home / "data")
+    with embedded_database(home) as database:
+        assert query(database, "SELECT 1") == (1,)
+
+
 def test_several_commands_make_the_first_start_at_once(tmp_path, start_command):
     env = {"RELAY_PG_HOME": tmp_path, "RELAY_PG_DSN": "this is never read"}
     commands = [
