@@ -46,6 +46,14 @@ class ConnectionFailedError(RelayError):
     """The database cannot be reached, or the connection broke."""
 
 
+class RunError(RelayError):
+    """For a handler to raise: the attempt fails with this message alone, and no traceback."""
+
+
+class PermanentError(RunError):
+    """For a handler to raise when no retry can help: the run fails for good."""
+
+
 NO_SCHEMA = "This database has no pgrelay schema. Install it with `relay-pg migrate`."
 
 # Keys are whole codes or two-character classes.

@@ -30,6 +30,7 @@ class Run:
         timeout_seconds: How long it may take, or `None` for no limit.
         cancelled: Set at the timeout, by `stop_run`, and when the Processor cancels its work.
             A thread cannot be killed, so a long sync handler should watch this and return.
+        system_id: The installation's id. With `id`, it is unique across databases.
     """
 
     id: int
@@ -44,6 +45,15 @@ class Run:
     schema_version: int | None = None
     timeout_seconds: int | None = None
     cancelled: threading.Event = attrs.field(factory=threading.Event, eq=False, repr=False)
+    system_id: int = 0
+    _on_progress: Callable[[int, str], None] | None = attrs.field(
+        default=None, eq=False, repr=False
+    )
+
+    def progress(self, text: str) -> None:
+        """Show a line of text in `list_runs()`. It never waits, and may be dropped."""
+        if self._on_progress:
+            self._on_progress(self.id, str(text))
 
     def json(self) -> Any:
         """The payload, parsed as JSON. `None` if there is no payload."""
@@ -102,10 +112,13 @@ class Handlers(Mapping[str, Handler]):
         """
         if not isinstance(name, str) or not name.strip():
             raise InvalidInputError('channel: no name given. Write @handlers.channel("name").')
-        if concurrency is not None and concurrency < 1:
-            raise InvalidInputError(f"concurrency: {concurrency} is too low. Use 1 or more.")
+        if concurrency is not None and (not isinstance(concurrency, int) or concurrency < 1):
+            raise InvalidInputError(f"concurrency: {concurrency!r} is not a count. Use 1 or more.")
+        if inspect.iscoroutinefunction(discard):
+            raise InvalidInputError("discard: it is never awaited. Declare it with plain `def`.")
 
         def add(function: Function) -> Function:
+            _check_callable(name, function)
             self._add(name.strip().lower(), Handler(function, concurrency, discard))
             return function
 
@@ -123,3 +136,21 @@ class Handlers(Mapping[str, Handler]):
 
     def __len__(self) -> int:
         return len(self._by_channel)
+
+
+def _check_callable(channel: str, function: Callable[..., object]) -> None:
+    """Refuse now what would fail every run, or pass every run without doing anything."""
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidInputError(
+            f"channel: the handler of {channel!r} is a generator, so its body would never run. "
+            "Use `return` in place of `yield`."
+        )
+    try:
+        # A decorator may supply arguments of the function that it wraps.
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except ValueError:  # Written in C, with no signature to read.
+        pass
+    except TypeError:
+        raise InvalidInputError(
+            f"channel: the handler of {channel!r} must be a function of one argument, the Run."
+        ) from None

@@ -177,6 +177,16 @@ class LogEntry(Result):
 
 
 @attrs.frozen(kw_only=True)
+class JobCounts(Result):
+    """How many jobs there are, in all and under three of the listing's filters."""
+
+    total: int
+    running: int
+    failing: int
+    paused: int
+
+
+@attrs.frozen(kw_only=True)
 class RunInfo(Result):
     """A run that is waiting or running. `pid` is its PostgreSQL backend's."""
 
@@ -192,6 +202,7 @@ class RunInfo(Result):
     manual: bool
     processor: str | None
     pid: int | None
+    progress: str | None
 
 
 @attrs.frozen(kw_only=True)
@@ -212,6 +223,7 @@ class Channel(Result):
     running: int
     backlog: int
     oldest_due_at: datetime | None
+    artifact_count: int
 
 
 @attrs.frozen(kw_only=True)

@@ -16,6 +16,7 @@ from relay_pg.models import (
     Check,
     ConcurrencyMode,
     Job,
+    JobCounts,
     JobDefinition,
     JobState,
     LogEntry,
@@ -120,9 +121,14 @@ class Operations:
         failing: bool | None = None,
         source: str | None = None,
         after: str | None = None,
+        before: str | None = None,
         limit: int | None = None,
     ) -> list[Job]:
-        """Jobs by name. `search` is part of a name; `after` is the last name of the page before."""
+        """Jobs by name. `search` is part of a name; `after` and `before` are names to page from."""
+
+    @operation
+    def count_jobs(self) -> JobCounts:
+        """How many jobs there are, and how many are running, failing and paused."""
 
     # Work that runs once
 

@@ -7,7 +7,7 @@ progress, so the rest can be handed back and that one can be interrupted without
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from uuid import UUID, uuid4
@@ -46,6 +46,7 @@ class Flight(ABC):
         self.timeout: int | None = None
         self.deadline = _NEVER
         self.force_at = _NEVER
+        self.errand: Callable[[], None] | None = None
 
     @abstractmethod
     def trim(self) -> tuple[int, int | None, float] | None:
@@ -113,6 +114,11 @@ class Deadlines:
                 flight.landed = True
             self._flights.discard(flight)
 
+    def run_errand(self, flight: Flight, errand: Callable[[], None]) -> None:
+        """Do something for a flight without holding it up. Only its latest errand is kept."""
+        flight.errand = errand
+        self._changed.set()
+
     def stop_runs(self, run_ids: Iterable[int]) -> None:
         if (stops := frozenset(run_ids)) != self._stops:
             self._stops = stops
@@ -135,6 +141,9 @@ class Deadlines:
             for flight in list(self._flights):
                 try:
                     flight.check(time.monotonic(), self._stops, self.cancelling)
+                    errand, flight.errand = flight.errand, None
+                    if errand:
+                        errand()
                 except Exception as error:
                     flight.look_at = min(flight.force_at, time.monotonic() + 0.5)
                     if not is_passing(error):

@@ -158,7 +158,8 @@ class Processor:
             if self._joined is not session.identity:
                 about = socket.gethostname(), os.getpid(), self._node, self._size
                 serves = list(self._handlers), version("relay-pg")
-                session.call("join", (*session.identity, *about, *serves, bool(self._joined)))
+                params = *session.identity, *about, *serves, bool(self._joined)
+                ((self._context.system_id,),) = session.call("join", params)
                 self._joined = session.identity
             session.attach()
         except BaseException:

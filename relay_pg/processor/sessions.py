@@ -37,7 +37,7 @@ SQL = {
 
 # Startup options outlive a reset, and override whatever a payload does with ALTER ROLE.
 _PINNED = (
-    r"pgrelay.session=own role=none statement_timeout=0 idle_session_timeout=0"
+    r"role=none statement_timeout=0 idle_session_timeout=0"
     r" default_transaction_read_only=off default_transaction_isolation=read\ committed"
     # A backend stops when its Processor dies, or can no longer be reached.
     r" client_connection_check_interval=1000 tcp_keepalives_idle=10 tcp_keepalives_interval=5"
@@ -104,12 +104,12 @@ class Session:
     def __init__(self, dsn: str, kind: Kind, identity: Identity) -> None:
         given = parse_dsn(dsn)
         pinned = " ".join(f"-c {each}" for each in re.split(r"(?<!\\) ", _SETTINGS[kind]))
-        options = f"{pinned} {given.get('options', os.environ.get('PGOPTIONS', ''))}"
+        theirs = given.get("options", os.environ.get("PGOPTIONS", ""))
         try:
             self.conn = connect(
                 dsn,
                 **{name: value for name, value in _LIBPQ.items() if name not in given},
-                options=options,
+                options=f"{pinned} {theirs} -c pgrelay.session={kind}",
                 prepare_threshold=None if kind == "work" else 0,
             )
         except ConnectionFailedError as error:
@@ -119,8 +119,8 @@ class Session:
         self.identity = identity
         self._cursor = self.conn.cursor()
         try:
-            pid, start, own = self.conn.execute(SQL["whoami"], prepare=False).fetchall()[0]
-            if not own:
+            pid, start, marked = self.conn.execute(SQL["whoami"], prepare=False).fetchall()[0]
+            if marked != kind:
                 raise StateError(_NO_POOLER)
         except BaseException:
             self.close()

@@ -4,13 +4,14 @@ Pure arithmetic on top of `relay_schedule`. All datetimes are in UTC, so that th
 instants.
 """
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import attrs
 
-from relay_schedule import Interval, Schedule, parse
+from relay_schedule import Interval, Schedule, ScheduleError, parse
 
 CATCH_UP = 1000  # The most occurrences that missed = 'all' runs.
 GRACE = timedelta(seconds=60)  # How late missed = 'skip' still runs one.
@@ -106,7 +107,10 @@ def _instant(text: str | None) -> datetime | None:
 def step(job: StoredJob, now: datetime) -> dict[str, Any]:
     """The job's next step, as `pgrelay._fire` takes it. A job with no `due_at` is only planned."""
     current = Clock(job.schedule, job.timezone, job.origin, job.next_run_at, job.count_from)
-    clocks = [*map(Clock.load, job.earlier or ()), current]
+    clocks = [current]
+    for stored in reversed(job.earlier or ()):
+        with suppress(ScheduleError):  # Replacing a spec that cannot be read repairs the job.
+            clocks.insert(0, Clock.load(stored))
     result: dict[str, Any] = {"id": job.id, "version": job.version}
     if job.due_at:
         moment = max(now, job.due_at) - timedelta(milliseconds=job.jitter_ms)

@@ -2,7 +2,7 @@
 -- SQL shares the Processor's role and can read its queries in pg_stat_activity.
 
 -- name: whoami
-SELECT pid, backend_start, current_setting('pgrelay.session', true) IS NOT DISTINCT FROM 'own'
+SELECT pid, backend_start, current_setting('pgrelay.session', true)
 FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid());
 
 -- name: excess_power
@@ -55,6 +55,9 @@ SELECT pgrelay._release(%s, %s, %s::bigint[]);
 
 -- name: settle
 SELECT pgrelay._settle(%s, %s::bigint[], %s::bigint[], %s::bigint[], %s::jsonb);
+
+-- name: report_progress
+SELECT pgrelay._report_progress(%s, %s, %s);
 
 -- name: abandon
 SELECT pgrelay._abandon(%s, %s);

@@ -15,7 +15,7 @@ from uuid import UUID, uuid4
 from relay_pg.handlers import Handler
 from relay_pg.processor.deadlines import Detail, Flight
 from relay_pg.processor.lanes.base import Claimed, Context, Ended
-from relay_pg.processor.lanes.handler import raised, returned, run_for
+from relay_pg.processor.lanes.handler import Runs, raised, returned
 from relay_pg.processor.workers import Line, Turn
 
 DEFAULT_CONCURRENCY = 100
@@ -48,18 +48,18 @@ class EventLoop:
 
 
 class _Task(Flight):
-    def __init__(self, line: Line, token: UUID, run: Claimed) -> None:
+    def __init__(self, context: Context, line: Line, token: UUID, run: Claimed) -> None:
         super().__init__(line, token)
         self.run = run
         self.started = time.monotonic()
-        self.cancelled = threading.Event()
+        self.runs = Runs(context, self)
         self.task: asyncio.Task[None]
 
     def trim(self) -> tuple[int, int | None, float]:
         return self.run.id, self.run.timeout_seconds, self.started
 
     def interrupt(self, *, force: bool) -> None:
-        self.cancelled.set()
+        self.runs.cancelled.set()
         if not force:  # Cancelling twice would break into the handler's clean-up.
             self.task.get_loop().call_soon_threadsafe(self.task.cancel)
 
@@ -115,7 +115,7 @@ class CoroutineLane:
 
     async def _start(self, line: Line, token: UUID, runs: list[Claimed]) -> None:
         for run in runs:
-            flight = _Task(line, token, run)
+            flight = _Task(self._context, line, token, run)
             self._tasks.add(flight)  # The loop holds tasks only weakly.
             flight.task = asyncio.create_task(self._execute(flight))
         if line.track == "quarantine":
@@ -125,7 +125,7 @@ class CoroutineLane:
         detail: Detail | None
         with self._context.deadlines.watching(flight):
             try:
-                run = run_for(flight.line.channel, flight.run, flight.cancelled)
+                run = flight.runs.make(flight.run)
                 work: Coroutine[Any, Any, object] = self._handler.function(run)
                 detail = returned(self._handler, await work)
             except BaseException as error:

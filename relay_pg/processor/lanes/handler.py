@@ -3,21 +3,33 @@
 import inspect
 import threading
 import traceback
+from functools import partial
 
+from relay_pg.errors import PermanentError, RunError
 from relay_pg.handlers import Handler, Run
-from relay_pg.processor.deadlines import Detail
+from relay_pg.processor.deadlines import Detail, Flight
 from relay_pg.processor.lanes.base import Batch, Claimed, Context, failure
 from relay_pg.processor.workers import Line, Turn
 
 
-def run_for(channel: str, claimed: Claimed, cancelled: threading.Event) -> Run:
-    _, run_id, payload, at, attempt, timeout, _, job_id, job, manual, _, metadata, version = claimed
-    if metadata is None:
-        metadata = {}
-    return Run(
-        run_id, channel, payload, at, attempt,
-        job, job_id, manual, metadata, version, timeout, cancelled,
-    )  # fmt: skip
+class Runs:
+    """Makes the `Run` values of one flight."""
+
+    def __init__(self, context: Context, flight: Flight) -> None:
+        self.cancelled = threading.Event()  # One will do: a batch ends with its interrupted run.
+        self._context, self._flight = context, flight
+        self._shared = self.cancelled, context.system_id, self._progress
+
+    def make(self, claimed: Claimed) -> Run:
+        _, run_id, payload, at, attempt, limit, _, job_id, job, manual, _, meta, version = claimed
+        return Run(
+            run_id, self._flight.line.channel, payload, at, attempt, job, job_id, manual,
+            {} if meta is None else meta, version, limit, *self._shared,
+        )  # fmt: skip
+
+    def _progress(self, run_id: int, text: str) -> None:
+        errand = partial(self._context.show_progress, self._flight.token, run_id, text)
+        self._context.deadlines.run_errand(self._flight, errand)
 
 
 def returned(handler: Handler, value: object) -> Detail | None:
@@ -31,6 +43,9 @@ def returned(handler: Handler, value: object) -> Detail | None:
 
 def raised(error: BaseException) -> Detail:
     """The error on the first line, then its traceback from the handler inwards."""
+    if isinstance(error, RunError):
+        finality = {"permanent": True} if isinstance(error, PermanentError) else {}
+        return failure(str(error)) | finality
     summary = "".join(traceback.format_exception_only(error)).strip()
     frames = error.__traceback__ and error.__traceback__.tb_next
     trace = "".join(traceback.format_exception(type(error), error, frames)).strip()
@@ -41,14 +56,14 @@ class _HandlerBatch(Batch):
     def __init__(self, context: Context, line: Line, handler: Handler) -> None:
         super().__init__(context, line)
         self._handler = handler
-        self._cancelled = threading.Event()  # One will do: a batch ends with its interrupted run.
+        self._runs = Runs(context, self)
 
     def interrupt(self, *, force: bool) -> None:
-        self._cancelled.set()
+        self._runs.cancelled.set()
 
     def execute(self, run: Claimed) -> Detail | None:
         try:
-            value = self._handler.function(run_for(self.line.channel, run, self._cancelled))
+            value = self._handler.function(self._runs.make(run))
         except BaseException as error:  # sys.exit() in a handler fails only its own run.
             return self.interruption or raised(error)
         detail = returned(self._handler, value)

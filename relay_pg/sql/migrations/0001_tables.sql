@@ -68,6 +68,7 @@ CREATE TABLE pgrelay.queue (
     due_at            timestamptz,  -- when to fire, jitter included; NULL until a Processor says
     origin            timestamptz,  -- an instant on an interval's grid
     last_scheduled_at timestamptz,
+    first_fired_at    timestamptz,  -- the last p_first_run_at that has fired
     paused_at         timestamptz,
     expire_at         timestamptz,
     finished_at       timestamptz,
@@ -100,6 +101,7 @@ CREATE UNIQUE INDEX queue_name ON pgrelay.queue (name_key) WHERE state = 'live';
 CREATE INDEX queue_due ON pgrelay.queue (channel, due_at) WHERE state = 'live' AND due_at IS NOT NULL;
 CREATE INDEX queue_unplanned ON pgrelay.queue (id)
     WHERE state = 'live' AND due_at IS NULL AND paused_at IS NULL AND name IS NOT NULL;
+CREATE INDEX queue_paused ON pgrelay.queue (name_key) WHERE state = 'live' AND paused_at IS NOT NULL;
 CREATE INDEX queue_expiring ON pgrelay.queue (expire_at) WHERE state = 'live' AND expire_at IS NOT NULL;
 CREATE INDEX queue_unreadable ON pgrelay.queue (id) WHERE state = 'live' AND unreadable IS NOT NULL;
 CREATE INDEX queue_finished ON pgrelay.queue (finished_at) WHERE finished_at IS NOT NULL;
@@ -115,6 +117,20 @@ CREATE TABLE pgrelay.tally (
     last_outcome  text
 ) WITH (fillfactor = 70);
 CREATE INDEX tally_failing ON pgrelay.tally (job_id) WHERE failing;
+
+-- Names of purged jobs, for as long as they have history.
+CREATE TABLE pgrelay.former_job (
+    id       bigint PRIMARY KEY,
+    name_key text COLLATE "C" NOT NULL,
+    channel  text COLLATE "C" NOT NULL
+);
+CREATE INDEX former_job_name ON pgrelay.former_job (name_key);
+
+-- How many artifacts each channel has ever made. Apart from its row, for the same reason as tally.
+CREATE TABLE pgrelay.artifact_tally (
+    channel text COLLATE "C" PRIMARY KEY,
+    made    bigint NOT NULL
+);
 
 -- Each channel has one line of waiting runs per track, and the lines take turns.
 CREATE TYPE pgrelay.track AS ENUM (
@@ -146,6 +162,7 @@ CREATE TABLE pgrelay.run (
     channel      text COLLATE "C" NOT NULL,
     job          text,                  -- its job's name, for the log
     processor    text,
+    progress     text,
     payload      text                   -- an event's; other runs read their job's as they start
 ) WITH (
     autovacuum_vacuum_scale_factor = 0,
@@ -155,6 +172,7 @@ CREATE TABLE pgrelay.run (
 CREATE INDEX run_waiting ON pgrelay.run (channel, track, run_at, id) WHERE token IS NULL;
 CREATE INDEX run_claimed ON pgrelay.run (channel, token) WHERE token IS NOT NULL;
 CREATE INDEX run_job ON pgrelay.run (job_id) WHERE job_id IS NOT NULL;
+CREATE INDEX run_retrying ON pgrelay.run (job_id) WHERE failures > 0 AND job_id IS NOT NULL;
 CREATE INDEX run_expiring ON pgrelay.run (expire_at) WHERE token IS NULL AND expire_at IS NOT NULL;
 
 -- What a claim tells a worker about each run.

@@ -8,6 +8,15 @@ CREATE OR REPLACE FUNCTION pgrelay._caller_has(p_role name) RETURNS boolean LANG
     SELECT pg_has_role(pgrelay._caller(), p_role, 'USAGE')
 $$;
 
+-- The role that was granted access under this name. NULL if it was dropped, even if another role
+-- has the name now: that one lacks the privileges that came with the grant.
+CREATE OR REPLACE FUNCTION pgrelay._grantee(p_role name) RETURNS oid LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    role_id oid := to_regrole(quote_ident(p_role));
+BEGIN
+    RETURN CASE WHEN has_function_privilege(role_id, 'pgrelay.get_access()'::regprocedure, 'EXECUTE') THEN role_id END;
+END $$;
+
 -- The channels that the caller was granted: NULL for all of them, empty for none.
 CREATE OR REPLACE FUNCTION pgrelay._granted(p_to_manage boolean) RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
@@ -21,7 +30,7 @@ BEGIN
         FROM pgrelay.access a
         LEFT JOIN unnest(a.channels) channel ON true
         WHERE (a.manages OR NOT p_to_manage)
-          AND pg_has_role(pgrelay._caller(), to_regrole(quote_ident(a.role_name))::oid, 'USAGE')
+          AND pg_has_role(pgrelay._caller(), pgrelay._grantee(a.role_name), 'USAGE')
     );
 END $$;
 

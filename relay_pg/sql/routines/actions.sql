@@ -36,7 +36,11 @@ BEGIN
         SET CONSTRAINTS ALL IMMEDIATE;
         RESET ROLE;
         RESET ALL;
+        EXECUTE 'CLOSE ALL';
+        DEALLOCATE ALL;
+        UNLISTEN *;
         DISCARD TEMP;
+        DISCARD SEQUENCES;
         ignored := pg_advisory_unlock_all();
         IF clock_timestamp() > started_at + run.timeout_seconds * interval '1 second' THEN
             RAISE query_canceled USING MESSAGE = format('Timed out after %s s.', run.timeout_seconds);

@@ -10,16 +10,16 @@ BEGIN
 END $$;
 
 -- A registered channel within the caller's scope.
-CREATE OR REPLACE FUNCTION pgrelay._channel(p_channel text, p_scope text[]) RETURNS pgrelay.channel
-LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION pgrelay._channel(p_channel text, p_scope text[], p_field text DEFAULT 'channel')
+RETURNS pgrelay.channel LANGUAGE plpgsql STABLE AS $$
 DECLARE
     channel pgrelay.channel;
 BEGIN
     SELECT * INTO channel FROM pgrelay.channel c WHERE c.name = pgrelay._key(p_channel) COLLATE "C";
     IF NOT FOUND THEN
         RAISE undefined_object USING MESSAGE = format(
-            'channel: %s is not registered. Check the name, or create it with pgrelay.register().',
-            pgrelay._shown(p_channel));
+            '%s: %s is not registered. Check the name, or create it with pgrelay.register().',
+            p_field, pgrelay._shown(p_channel));
     ELSIF NOT pgrelay._within(channel.name, p_scope) THEN
         PERFORM pgrelay._deny('use channel ' || pgrelay._shown(channel.name),
                               'The schema''s owner can allow it with pgrelay.grant_user().');
@@ -39,14 +39,14 @@ BEGIN
 END $$;
 
 -- A channel that the caller may send events to.
-CREATE OR REPLACE FUNCTION pgrelay._event_channel(p_channel text) RETURNS pgrelay.channel
+CREATE OR REPLACE FUNCTION pgrelay._event_channel(p_field text, p_channel text) RETURNS pgrelay.channel
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    channel pgrelay.channel := pgrelay._channel(p_channel, NULL);
+    channel pgrelay.channel := pgrelay._channel(p_channel, NULL, p_field);
 BEGIN
     IF channel.lane = 'adhoc' THEN
-        PERFORM pgrelay._refuse('channel: pg_relay_adhoc is reserved, and takes no events. '
-                                'Submit SQL with pgrelay.run_sql() or pgrelay.schedule_job().');
+        PERFORM pgrelay._refuse('%s: pg_relay_adhoc is reserved, and takes no events. '
+                                'Submit SQL with pgrelay.run_sql() or pgrelay.schedule_job().', p_field);
     ELSIF NOT channel.public THEN
         channel := pgrelay._channel(p_channel, pgrelay._granted(true));
     END IF;
@@ -157,7 +157,8 @@ BEGIN
     PERFORM pgrelay._require_full_grant('set options');
     option_name := pgrelay._choice('option', coalesce(p_name, ''), ARRAY(SELECT name FROM pgrelay.option ORDER BY 1));
     IF option_name = 'notify_wakeups' THEN
-        setting := pgrelay._choice(option_name, coalesce(setting, ''), '{on,off}');
+        setting := CASE WHEN pgrelay._choice(option_name, coalesce(setting, ''), '{on,off,true,false,yes,no,1,0}')::boolean
+                        THEN 'on' ELSE 'off' END;
     ELSIF option_name = 'log_retention_hours' AND coalesce(setting, 'off') = 'off' THEN
         setting := NULL;
     ELSIF setting ~ '^-?[0-9]{1,18}$' THEN

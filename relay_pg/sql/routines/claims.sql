@@ -98,6 +98,11 @@ BEGIN
         ARRAY(SELECT jsonb_array_elements(p_details)));
 END $$;
 
+CREATE OR REPLACE FUNCTION pgrelay._report_progress(p_token uuid, p_id bigint, p_text text)
+RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE pgrelay.run SET progress = p_text WHERE id = p_id AND (token = p_token) IS TRUE
+$$;
+
 -- A batch runs in order, so its first unfinished run is the one in progress.
 CREATE OR REPLACE FUNCTION pgrelay._current(p_token uuid, p_channel text) RETURNS pgrelay.run
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$

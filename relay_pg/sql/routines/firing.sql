@@ -32,7 +32,8 @@ END $$;
 
 -- Carry out a verdict other than a plain run. The newer occurrence keeps the older one's place in line.
 CREATE OR REPLACE FUNCTION pgrelay._make_way(
-    p_job_id bigint, p_overlap text, p_scheduled_at timestamptz, p_due_at timestamptz, p_expire_at timestamptz
+    p_job_id bigint, p_overlap text, p_scheduled_at timestamptz, p_due_at timestamptz, p_expire_at timestamptz,
+    p_yields boolean
 ) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     verdict text := pgrelay._verdict(p_job_id, p_overlap);
@@ -48,7 +49,7 @@ BEGIN
         IF NOT FOUND THEN
             RETURN 'wait';
         END IF;
-        UPDATE pgrelay.run SET scheduled_at = p_scheduled_at, due_at = p_due_at, expire_at = p_expire_at
+        UPDATE pgrelay.run SET scheduled_at = p_scheduled_at, due_at = p_due_at, expire_at = p_expire_at, yields = p_yields
         WHERE id = older.id;
         PERFORM pgrelay._log_missed(p_job_id, 1, older.scheduled_at, older.scheduled_at);
     END IF;
@@ -106,7 +107,7 @@ DECLARE
 BEGIN
     RETURN QUERY
     WITH step AS MATERIALIZED (
-        SELECT s.*, j.*, s.occurrence + j.jitter AS run_at,
+        SELECT s.*, j.*, s.occurrence + j.jitter AS run_at, j.missed <> 'all' AND s.pinned IS NULL AS yields,
                CASE WHEN j.missed = 'skip' AND s.pinned IS NULL
                     THEN s.occurrence + j.jitter + interval '60 seconds' END AS stale_at
         FROM json_to_recordset(p_steps) s (
@@ -123,18 +124,21 @@ BEGIN
     ), judged AS MATERIALIZED (
         SELECT *, CASE WHEN occurrence IS NULL THEN 'none'
                        WHEN NOT EXISTS (SELECT FROM pgrelay.run r WHERE r.job_id = step.id OFFSET 0) THEN 'run'
-                       ELSE pgrelay._make_way(id, overlap, occurrence, run_at, stale_at) END AS verdict
+                       ELSE pgrelay._make_way(id, overlap, occurrence, run_at, stale_at, yields) END AS verdict
         FROM step
     ), advanced AS (
         UPDATE pgrelay.queue q SET
             version = q.version + 1, next_run_at = s.next_run_at, count_from = s.count_from,
             earlier = s.earlier, due_at = coalesce(s.upcoming + s.jitter, 'infinity'), unreadable = NULL,
-            last_scheduled_at = CASE WHEN s.verdict IN ('run', 'replace') THEN s.occurrence ELSE q.last_scheduled_at END
+            first_fired_at = CASE WHEN s.pinned THEN s.occurrence
+                                  WHEN s.count_from IS NULL THEN coalesce(pgrelay._pending_first_run(q), q.first_fired_at)
+                                  ELSE q.first_fired_at END,
+            last_scheduled_at = CASE WHEN s.verdict IN ('run', 'replace') THEN greatest(s.occurrence, q.last_scheduled_at)
+                                     ELSE q.last_scheduled_at END
         FROM judged s WHERE q.id = s.id AND s.verdict <> 'wait'
     ), inserted AS (
         INSERT INTO pgrelay.run (job_id, job, channel, track, run_at, scheduled_at, due_at, expire_at, yields)
-        SELECT id, name, channel, track, run_at, occurrence, nullif(run_at, occurrence), stale_at,
-               missed <> 'all' AND pinned IS NULL
+        SELECT id, name, channel, track, run_at, occurrence, nullif(run_at, occurrence), stale_at, yields
         FROM judged WHERE verdict = 'run'
     )
     SELECT s.channel, CASE WHEN s.verdict = 'run' THEN s.track::text END, array_agg(s.id)

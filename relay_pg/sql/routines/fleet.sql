@@ -30,17 +30,21 @@ END $$;
 
 CREATE OR REPLACE FUNCTION pgrelay._join(
     p_id text, p_key uuid, p_host text, p_pid integer, p_node text, p_workers integer, p_handlers text[],
-    p_version text, p_after_outage boolean
-) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    p_version text, p_after_outage boolean, OUT system_id bigint
+) LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF NOT (pgrelay._caller_has('pgrelay') OR pgrelay._caller_has(current_user)) THEN
         PERFORM pgrelay._deny('run a Processor', 'Connect as role pgrelay.');
+    -- A reset gives the value that the session started with, which job SQL cannot change.
+    ELSIF set_config('pgrelay.session', NULL, true) = 'work' THEN
+        PERFORM pgrelay._deny('run a Processor from inside a job', 'Use `relay-pg run`.');
     END IF;
     INSERT INTO pgrelay.processor (
         id, host, pid, node, workers, handlers, version, backend_pid, started_at, heartbeat_at, outage_at, key_hash)
     VALUES (p_id, p_host, p_pid, pgrelay._key(p_node), p_workers, p_handlers, p_version, pg_backend_pid(),
             now(), now(), CASE WHEN p_after_outage THEN now() END, sha256(uuid_send(p_key)))
     ON CONFLICT DO NOTHING;
+    system_id := (SELECT i.system_id FROM pgrelay.installation i);
 END $$;
 
 -- Record the calling session, before it does any work. The lock keeps step 1 from passing it by.

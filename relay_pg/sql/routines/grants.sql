@@ -11,20 +11,22 @@ DECLARE
                 ('public', '{notify, scheduled_at, on_dow, nth_dow, every_n_weeks, on_dom, month_start,
                              month_end, day_times, schedule_text}'::text[]),
                 ('reader', '{list_scheduled_jobs, get_job, job_history, list_log, recent_runs, list_runs,
-                             list_channels, list_processors, list_options, status, get_access}'),
+                             list_channels, list_processors, list_options, count_jobs, status, get_access}'),
                 ('manager', '{schedule_job, unschedule_job, cancel, pause_job, resume_job, run_job_now,
                               stop_run, enable, disable}'),
                 ('administrator', '{run_sql, register, update, unregister, set_option, purge, purge_queue}'),
                 ('processor', '{purge, purge_queue, status, list_channels, _join, _attach, _survey, _retire,
                                 _due_jobs, _fire, _report_unreadable, _claim, _release, _settle, _abandon,
                                 _run_actions, _complete_action, _trim_actions, _fail_action,
-                                _discards, _discarded}')
+                                _discards, _discarded, _report_progress}')
             ) levels (level, names) WHERE level = ANY (p_levels)));
 BEGIN
     IF routines IS NOT NULL THEN
         EXECUTE format('GRANT EXECUTE ON ROUTINE %s TO %s', routines, p_grantee);
     END IF;
 END $$;
+
+DELETE FROM pgrelay.access WHERE pgrelay._grantee(role_name) IS NULL;
 
 GRANT USAGE ON SCHEMA pgrelay TO PUBLIC;
 REVOKE ALL ON ALL ROUTINES IN SCHEMA pgrelay FROM PUBLIC;

@@ -59,10 +59,21 @@ BEGIN
     END IF;
 END $$;
 
+-- Keep unregister() away from a job's channel until this transaction ends.
+CREATE OR REPLACE FUNCTION pgrelay._keep_channel(p_field text, p_channel text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM pgrelay.channel WHERE name = p_channel FOR KEY SHARE;
+    IF NOT FOUND THEN
+        PERFORM pgrelay._channel(p_channel, NULL, p_field);
+    END IF;
+END $$;
+
 -- Replace a locked job's definition, keeping its identity and whatever is already due.
 CREATE OR REPLACE FUNCTION pgrelay._alter_job(old pgrelay.queue, new pgrelay.queue) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    -- A deploy script passes the same first run every time. It fires once.
+    new.next_run_at := nullif(new.next_run_at, old.first_fired_at);
     IF old.paused_at IS NULL
        AND (old.timezone, old.origin, coalesce(old.every_seconds::text, old.schedule))
            IS NOT DISTINCT FROM (new.timezone, new.origin, coalesce(new.every_seconds::text, new.schedule))
@@ -74,6 +85,10 @@ BEGIN
         new.unreadable := old.unreadable;
         new.due_at := CASE WHEN new.jitter_ms = old.jitter_ms THEN old.due_at END;
     ELSE
+        IF new.next_run_at = pgrelay._pending_first_run(old) THEN  -- The new clock has it.
+            old.count_from := greatest(old.count_from, old.next_run_at);
+            old.next_run_at := NULL;
+        END IF;
         new.earlier := pgrelay._stop_clock(old, new.count_from);
         new.count_from := greatest(new.count_from, pgrelay._fired_through(old));
     END IF;
@@ -146,16 +161,13 @@ BEGIN
     new.schema_version := p_schema_version;
     new.source := pgrelay._bounded('source', p_source);
     IF p_on_failure IS NOT NULL THEN
-        new.on_failure := (pgrelay._event_channel(p_on_failure)).name;
+        new.on_failure := (pgrelay._event_channel('on_failure', p_on_failure)).name;
+        PERFORM pgrelay._keep_channel('on_failure', new.on_failure);
     END IF;
     PERFORM pgrelay._check_options(new);
     new.run_as := pgrelay._run_as(p_run_as);
 
-    -- Keep unregister() away from the job's channels until this transaction ends.
-    PERFORM FROM pgrelay.channel WHERE name = new.channel FOR KEY SHARE;
-    IF NOT FOUND THEN
-        PERFORM pgrelay._channel(new.channel, scope);
-    END IF;
+    PERFORM pgrelay._keep_channel('channel', new.channel);
 
     LOOP  -- Twice at most, when another transaction has just taken the name.
         SELECT * INTO old FROM pgrelay.queue WHERE name_key = new.name_key AND state = 'live' FOR NO KEY UPDATE;

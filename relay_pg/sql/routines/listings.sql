@@ -23,11 +23,11 @@ LEFT JOIN pgrelay.tally t ON t.job_id = q.id
 LEFT JOIN pgrelay.channel c ON c.name = q.channel
 WHERE q.state = 'live' AND q.name IS NOT NULL;
 
--- In order of name. For the next page, pass the last name as p_after.
+-- In order of name. For the next page, pass the last name as p_after; for the one before, the first as p_before.
 CREATE OR REPLACE FUNCTION pgrelay.list_scheduled_jobs(
     p_search text DEFAULT NULL, p_channel text DEFAULT NULL, p_state text DEFAULT NULL,
     p_failing boolean DEFAULT NULL, p_source text DEFAULT NULL,
-    p_after text DEFAULT NULL, p_limit integer DEFAULT NULL
+    p_after text DEFAULT NULL, p_limit integer DEFAULT NULL, p_before text DEFAULT NULL
 ) RETURNS SETOF pgrelay.job LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off AS $$
 DECLARE
@@ -35,24 +35,47 @@ DECLARE
     most integer := pgrelay._limit(p_limit);
     wanted text := pgrelay._choice('state', p_state,
         '{scheduled,running,retrying,paused,awaiting processor,channel disabled,unreadable}');
+    -- These states are rare, so start from the few jobs that may have them.
+    few bigint[] := CASE
+        WHEN p_failing THEN ARRAY(SELECT pgrelay._failing_jobs())
+        WHEN wanted IN ('running', 'retrying') THEN ARRAY(SELECT job_id FROM pgrelay.run WHERE job_id IS NOT NULL)
+        WHEN wanted = 'unreadable' THEN ARRAY(SELECT id FROM pgrelay.queue WHERE state = 'live' AND unreadable IS NOT NULL)
+    END;
+    channels text[] := CASE WHEN wanted = 'channel disabled' THEN ARRAY(SELECT name FROM pgrelay.channel WHERE NOT enabled) END;
 BEGIN
     RETURN QUERY
-    SELECT * FROM pgrelay.job j
-    WHERE pgrelay._within(j.channel, scope)
-      AND (pgrelay._key(p_search) IS NULL OR strpos(j.sort_key, pgrelay._key(p_search) COLLATE "C") > 0)
-      AND (p_channel IS NULL OR j.channel = pgrelay._key(p_channel) COLLATE "C")
-      AND (p_source IS NULL OR j.source = p_source)
-      AND (p_failing IS NULL OR (p_failing AND j.id IN (SELECT job_id FROM pgrelay.tally WHERE failing))
-           OR (NOT p_failing AND j.id NOT IN (SELECT job_id FROM pgrelay.tally WHERE failing)))
-      -- The cheap half of each state first: the state itself looks at the job's runs.
-      AND CASE wanted WHEN 'paused' THEN j.paused
-                      WHEN 'awaiting processor' THEN j.next_scheduled_at IS NULL
-                      WHEN 'running' THEN j.id IN (SELECT job_id FROM pgrelay.run WHERE job_id IS NOT NULL)
-                      WHEN 'retrying' THEN j.id IN (SELECT job_id FROM pgrelay.run WHERE job_id IS NOT NULL)
-                      ELSE true END
-      AND (wanted IS NULL OR j.state = wanted)
-      AND j.sort_key > coalesce(pgrelay._key(p_after), '') COLLATE "C"
-    ORDER BY j.sort_key LIMIT most;
+    WITH matching AS NOT MATERIALIZED (
+        SELECT * FROM pgrelay.job j
+        WHERE pgrelay._within(j.channel, scope) AND pgrelay._within(j.channel, channels)
+          AND (pgrelay._key(p_search) IS NULL OR strpos(j.sort_key, pgrelay._key(p_search) COLLATE "C") > 0)
+          AND (p_channel IS NULL OR j.channel = pgrelay._key(p_channel) COLLATE "C")
+          AND (p_source IS NULL OR j.source = p_source)
+          AND (few IS NULL OR j.id = ANY (few))
+          AND (p_failing IS NOT FALSE OR j.id NOT IN (SELECT pgrelay._failing_jobs()))
+          AND CASE wanted WHEN 'paused' THEN j.paused
+                          WHEN 'awaiting processor' THEN j.next_scheduled_at IS NULL ELSE true END
+          AND (wanted IS NULL OR j.state = wanted)
+          AND j.sort_key > coalesce(pgrelay._key(p_after), '') COLLATE "C"
+    )
+    (SELECT * FROM matching WHERE p_before IS NULL ORDER BY sort_key LIMIT most)
+    UNION ALL
+    (SELECT * FROM (SELECT * FROM matching WHERE sort_key < pgrelay._key(p_before) COLLATE "C"
+                    ORDER BY sort_key DESC LIMIT most) page ORDER BY sort_key);
+END $$;
+
+-- running, failing and paused mean what they do as filters of list_scheduled_jobs().
+CREATE OR REPLACE FUNCTION pgrelay.count_jobs(OUT total bigint, OUT running bigint, OUT failing bigint, OUT paused bigint)
+LANGUAGE plpgsql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off AS $$
+DECLARE
+    scope text[] := pgrelay._scope(false);
+    busy bigint[] := ARRAY(SELECT job_id FROM pgrelay.run WHERE token IS NOT NULL AND job_id IS NOT NULL);
+    failed bigint[] := ARRAY(SELECT pgrelay._failing_jobs());
+BEGIN
+    WITH mine AS NOT MATERIALIZED (SELECT * FROM pgrelay.job WHERE pgrelay._within(channel, scope))
+    SELECT (SELECT count(*) FROM mine), (SELECT count(*) FROM mine m WHERE m.id = ANY (busy) AND NOT m.paused),
+           (SELECT count(*) FROM mine m WHERE m.id = ANY (failed)), (SELECT count(*) FROM mine m WHERE m.paused)
+    INTO total, running, failing, paused;
 END $$;
 
 -- No row if there is no such job.
@@ -96,7 +119,8 @@ DECLARE
     job_id bigint := coalesce(
         (SELECT id FROM pgrelay.get_job(p_name)),
         (SELECT max(id + 0) FROM pgrelay.queue
-         WHERE finished_at IS NOT NULL AND name_key = wanted COLLATE "C" AND pgrelay._within(channel, scope)));
+         WHERE finished_at IS NOT NULL AND name_key = wanted COLLATE "C" AND pgrelay._within(channel, scope)),
+        (SELECT max(id + 0) FROM pgrelay.former_job WHERE name_key = wanted COLLATE "C" AND pgrelay._within(channel, scope)));
 BEGIN
     IF job_id IS NULL THEN
         PERFORM pgrelay._no_such_job(p_name);
@@ -117,7 +141,8 @@ CREATE OR REPLACE FUNCTION pgrelay.list_runs(
     p_channel text DEFAULT NULL, p_job text DEFAULT NULL, p_limit integer DEFAULT NULL
 ) RETURNS TABLE (
     id bigint, queue_id bigint, job text, channel text, state text, scheduled_at timestamptz,
-    run_at timestamptz, started_at timestamptz, attempt integer, manual boolean, processor text, pid integer
+    run_at timestamptz, started_at timestamptz, attempt integer, manual boolean, processor text, pid integer,
+    progress text
 ) LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off AS $$
 DECLARE
@@ -129,7 +154,7 @@ BEGIN
     SELECT r.id, coalesce(r.job_id, r.id), r.job, r.channel,
            CASE WHEN r.token IS NOT NULL THEN 'running' WHEN r.failures > 0 THEN 'retrying' ELSE 'waiting' END,
            r.scheduled_at, r.run_at, CASE WHEN r.token IS NOT NULL THEN r.claimed_at END,
-           r.attempt, r.manual, r.processor, CASE WHEN r.token IS NOT NULL THEN r.backend_pid END
+           r.attempt, r.manual, r.processor, CASE WHEN r.token IS NOT NULL THEN r.backend_pid END, r.progress
     FROM pgrelay.run r
     WHERE pgrelay._within(r.channel, scope)
       AND (p_channel IS NULL OR r.channel = pgrelay._key(p_channel) COLLATE "C")
@@ -141,7 +166,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrelay.list_channels() RETURNS TABLE (
     name text, lane text, action text, enabled boolean, max_retries integer, concurrency_mode text,
     timeout_seconds integer, node text, public boolean, keep_log boolean,
-    processors bigint, running bigint, backlog bigint, oldest_due_at timestamptz
+    processors bigint, running bigint, backlog bigint, oldest_due_at timestamptz, artifact_count bigint
 ) LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     scope text[] := CASE WHEN NOT pgrelay._caller_has('pgrelay') THEN pgrelay._scope(false) END;
@@ -151,7 +176,7 @@ BEGIN
            c.node, c.public, c.keep_log,
            (SELECT count(*) FROM pgrelay.processor p WHERE pgrelay._alive(p) AND pgrelay._serves(p, c)),
            (SELECT count(*) FROM pgrelay.run r WHERE r.channel = c.name AND r.token IS NOT NULL),
-           due.count, due.min
+           due.count, due.min, coalesce((SELECT made FROM pgrelay.artifact_tally a WHERE a.channel = c.name), 0)
     FROM pgrelay.channel c, LATERAL (
         SELECT count(*), min(w.run_at) FROM (
             SELECT r.run_at FROM pgrelay.run r

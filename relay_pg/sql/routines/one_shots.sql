@@ -23,7 +23,7 @@ CREATE OR REPLACE FUNCTION pgrelay.notify(
     p_run_at timestamptz DEFAULT NULL, p_expire_at timestamptz DEFAULT NULL
 ) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN pgrelay._enqueue(NULL, pgrelay._require_enabled(pgrelay._event_channel(p_channel)), 'event',
+    RETURN pgrelay._enqueue(NULL, pgrelay._require_enabled(pgrelay._event_channel('channel', p_channel)), 'event',
                             pgrelay._bounded('payload', p_payload), p_run_at, p_expire_at);
 END $$;
 

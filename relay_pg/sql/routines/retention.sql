@@ -64,11 +64,14 @@ BEGIN
     WITH gone AS (
         DELETE FROM pgrelay.queue q
         WHERE finished_at <= cutoff AND NOT EXISTS (SELECT FROM pgrelay.run WHERE job_id = q.id)
-        RETURNING id
+        RETURNING id, name_key, channel
     ), tallies AS (
-        DELETE FROM pgrelay.tally WHERE job_id IN (TABLE gone)
+        DELETE FROM pgrelay.tally WHERE job_id IN (SELECT id FROM gone)
+    ), names AS (
+        INSERT INTO pgrelay.former_job SELECT * FROM gone WHERE name_key IS NOT NULL
     )
     SELECT count(*) INTO deleted FROM gone;
+    DELETE FROM pgrelay.former_job f WHERE NOT EXISTS (SELECT FROM pgrelay.log WHERE queue_id = f.id);
     RETURN deleted;
 END $$;
 

@@ -52,7 +52,7 @@ DECLARE
     job pgrelay.queue;
     next pgrelay.run;
 BEGIN
-    IF outcome = 'error' OR p_detail ? 'again' THEN
+    IF (outcome = 'error' AND NOT p_detail ? 'permanent') OR p_detail ? 'again' THEN
         job := pgrelay._job_of(p_run);
         next := pgrelay._next_attempt(p_run);
         IF outcome = 'error' THEN
@@ -95,6 +95,7 @@ BEGIN
     p_run.attempt := p_run.attempt + 1;
     p_run.token := NULL;
     p_run.processor := NULL;
+    p_run.progress := NULL;
     p_run.yields := false;
     IF p_run.job IS NOT NULL THEN
         p_run.expire_at := NULL;  -- missed = 'skip' is about the first start only.
@@ -103,7 +104,8 @@ BEGIN
 END $$;
 
 -- Turn attempts into log rows, if the token is still theirs. A detail holds outcome (default ok),
--- error, sqlstate, result, artifact, and `again` if the Processor broke the attempt off.
+-- error, sqlstate, result, artifact, `permanent` if no retry can help, and `again` if
+-- the Processor broke the attempt off.
 CREATE OR REPLACE FUNCTION pgrelay._close(
     p_token uuid, p_ids bigint[], p_started timestamptz[], p_finished timestamptz[], p_details jsonb[]
 ) RETURNS integer LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
@@ -128,6 +130,10 @@ BEGIN
                    CASE WHEN outcome <> 'ok' AND (run).job IS NULL
                         THEN coalesce((run).payload, (pgrelay._job_of(run)).payload) END
             FROM ended
+        ), made AS (
+            INSERT INTO pgrelay.artifact_tally AS a
+            SELECT (run).channel, count(*) FROM ended WHERE detail ? 'artifact' GROUP BY 1
+            ON CONFLICT (channel) DO UPDATE SET made = a.made + excluded.made
         )
         -- In the order of their jobs, so that two batches cannot deadlock on the tallies.
         SELECT run, started_at, detail FROM ended

@@ -9,6 +9,17 @@ RETURNS TABLE (name text, ok boolean, detail text) LANGUAGE sql STABLE AS $$
     FROM cardinality(p_culprits) total
 $$;
 
+CREATE OR REPLACE FUNCTION pgrelay._waits_its_turn(p_run pgrelay.run) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM pgrelay.run WHERE job_id = p_run.job_id AND id - p_run.id < 0)
+       AND (pgrelay._job_of(p_run)).overlap <> 'parallel'
+$$;
+
+-- Jobs whose last attempt failed, whether or not a retry is to come.
+CREATE OR REPLACE FUNCTION pgrelay._failing_jobs() RETURNS SETOF bigint LANGUAGE sql STABLE AS $$
+    SELECT job_id FROM pgrelay.tally WHERE failing
+    UNION SELECT job_id FROM pgrelay.run WHERE failures > 0 AND job_id IS NOT NULL
+$$;
+
 CREATE OR REPLACE FUNCTION pgrelay.status() RETURNS TABLE (name text, ok boolean, detail text)
 LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
@@ -37,6 +48,7 @@ BEGIN
                 SELECT u.job FROM pgrelay.run u
                 WHERE u.token IS NULL AND u.channel = w.channel COLLATE "C" AND u.track IN ('job', 'detached')
                   AND u.run_at < overdue AND u.job IS NOT NULL
+                  AND NOT pgrelay._waits_its_turn(u)
                 LIMIT 101) r
             LIMIT 101) late ORDER BY 1),
         'Due for over 30 seconds and not started: %s.', 'No job is overdue.');
@@ -53,8 +65,8 @@ BEGIN
         'Every channel with work has a Processor.');
 
     RETURN QUERY SELECT * FROM pgrelay._finding('failing', ARRAY(
-        SELECT q.name FROM pgrelay.tally t, LATERAL (SELECT * FROM pgrelay.queue WHERE id = t.job_id OFFSET 0) q
-        WHERE t.failing AND q.state = 'live' AND q.paused_at IS NULL AND pgrelay._within(q.channel, scope)
+        SELECT q.name FROM pgrelay._failing_jobs() job_id, LATERAL (SELECT * FROM pgrelay.queue WHERE id = job_id OFFSET 0) q
+        WHERE q.state = 'live' AND q.paused_at IS NULL AND pgrelay._within(q.channel, scope)
         LIMIT 101),
         'The last run failed: %s. See why with `relay-pg history NAME`.', 'No job is failing.');
 
