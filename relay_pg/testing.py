@@ -23,13 +23,14 @@ def make_run(payload: object = None, **fields: Any) -> Run:
         payload: Text, or any other value, which becomes JSON.
         **fields: Any other attribute of `Run`.
     """
-    text = payload if payload is None or isinstance(payload, str) else json.dumps(payload)
+    if payload is not None and not isinstance(payload, str):
+        payload = json.dumps(payload, ensure_ascii=False, allow_nan=False)
     defaults = {"id": next(_ids), "channel": "test", "scheduled_at": datetime.now(UTC)}
-    return Run(**(defaults | fields), payload=text)
+    return Run(**(defaults | fields), payload=payload)
 
 
 def drain(dsn: str, handlers: Handlers | None = None, *, node: str | None = None) -> list[LogEntry]:
-    """Run all that is waiting, and all that it sends in turn. Return the log rows, oldest first.
+    """Run all that is waiting, and all that it sends in turn. Return the log rows, by run id.
 
     No job is fired, and work that is due later, such as a retry, is left. It sees only committed
     work. SQL runs as the DSN's role, even if that is a superuser, so use it on test databases only.
@@ -38,13 +39,17 @@ def drain(dsn: str, handlers: Handlers | None = None, *, node: str | None = None
         seen = max((entry.id for entry in relay.list_log(limit=1)), default=0)
         processor = DrainingProcessor(dsn, handlers=handlers, node=node)
         processor.start()
-        processor.wait()
+        try:
+            processor.wait()
+        finally:  # A test that is interrupted must not leave it running.
+            processor.stop(cancel=True)
         entries: list[LogEntry] = []
         while page := relay.list_log(before=entries[-1].id if entries else None, limit=200):
             entries += page
             if page[-1].id <= seen:
                 break
-    return [entry for entry in reversed(entries) if entry.id > seen]
+    new = (entry for entry in entries if entry.id > seen)
+    return sorted(new, key=lambda entry: (entry.run_id or entry.queue_id, entry.id))
 
 
 def run_job(
@@ -55,13 +60,18 @@ def run_job(
     scheduled_at: datetime | None = None,
     node: str | None = None,
 ) -> LogEntry:
-    """Run a job now, as `run_job_now` and then `drain` would, and return that run's log row."""
+    """Run a job now, as `run_job_now` and then `drain` would, and return that run's log row.
+
+    If the run fails, its retry is withdrawn, so that the job can be run again at once.
+    """
     with Relay(dsn) as relay:
         run_id = relay.run_job_now(name, scheduled_at)
-        for entry in drain(dsn, handlers, node=node):
-            if entry.run_id == run_id:
-                return entry
-        relay.cancel(run_id)
+        try:
+            for entry in drain(dsn, handlers, node=node):
+                if entry.run_id == run_id:
+                    return entry
+        finally:
+            relay.cancel(run_id)
     raise StateError(
         f"Job {name!r} did not run. Pass the handlers or the node that its channel needs, "
         "and see that no earlier run of it is unfinished."
