@@ -61,7 +61,7 @@ class Control:
     """`on_survey` gets each survey before the workers do."""
 
     def __init__(
-        self, workers: Workers, bell: Bell, on_survey: Callable[[dict[str, Any]], None]
+        self, workers: Workers, bell: Bell, on_survey: Callable[[Session, dict[str, Any]], None]
     ) -> None:
         self.draining = False
         self.fires = True
@@ -136,7 +136,7 @@ class Control:
         self.surveyed_at = time.monotonic()
         self._clock.observe(asked_at, seen["now"], self.surveyed_at)
         self._served = seen["channels"] or {}
-        self._on_survey(seen)
+        self._on_survey(session, seen)
         if seen["lost"]:
             self._rescue(session, seen["lost"])
         if seen["more"]:

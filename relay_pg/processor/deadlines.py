@@ -46,7 +46,8 @@ class Flight(ABC):
         self.timeout: int | None = None
         self.deadline = _NEVER
         self.force_at = _NEVER
-        self.errand: Callable[[], None] | None = None
+        # Bookkeeping that is done for it, and tried again until it works or the flight lands.
+        self.errands: dict[str, Callable[[], None]] = {}
 
     @abstractmethod
     def trim(self) -> tuple[int, int | None, float] | None:
@@ -55,6 +56,15 @@ class Flight(ABC):
 
     @abstractmethod
     def interrupt(self, *, force: bool) -> None: ...
+
+    def run_errands(self) -> None:
+        while self.errands:
+            name, errand = self.errands.popitem()
+            try:
+                errand()
+            except Exception:
+                self.errands.setdefault(name, errand)
+                raise
 
     def check(self, now: float, stops: frozenset[int], cancelling: bool) -> None:
         if self.run_id is None:
@@ -69,6 +79,7 @@ class Flight(ABC):
             if now >= self.force_at:
                 self.force_at = self.look_at = now + _FORCE_AFTER
                 self.interrupt(force=True)
+            self.look_at = self.force_at
             return
         self.look_at = self.deadline
         if now >= self.deadline:
@@ -114,9 +125,9 @@ class Deadlines:
                 flight.landed = True
             self._flights.discard(flight)
 
-    def run_errand(self, flight: Flight, errand: Callable[[], None]) -> None:
-        """Do something for a flight without holding it up. Only its latest errand is kept."""
-        flight.errand = errand
+    def run_errand(self, flight: Flight, name: str, errand: Callable[[], None]) -> None:
+        """Do something for a flight without holding it up, in place of any errand of that name."""
+        flight.errands[name] = errand
         self._changed.set()
 
     def stop_runs(self, run_ids: Iterable[int]) -> None:
@@ -141,9 +152,7 @@ class Deadlines:
             for flight in list(self._flights):
                 try:
                     flight.check(time.monotonic(), self._stops, self.cancelling)
-                    errand, flight.errand = flight.errand, None
-                    if errand:
-                        errand()
+                    flight.run_errands()
                 except Exception as error:
                     flight.look_at = min(flight.force_at, time.monotonic() + 0.5)
                     if not is_passing(error):

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import psycopg
 
+from relay_pg.connection import default_dsn
 from relay_pg.errors import InvalidInputError, PermissionDeniedError, StateError, translate
 from relay_pg.handlers import Handlers
 from relay_pg.install import check_schema
@@ -43,7 +44,8 @@ class Processor:
     As a context manager it starts on entry, and on exit lets running work finish.
 
     Args:
-        dsn: Where to connect, as role `pgrelay`, with no pooler in between.
+        dsn: Where to connect, as role `pgrelay`, with no pooler in between. By default,
+            `RELAY_PG_DSN` or else libpq's defaults.
         workers: How many SQL-channel, inline and sync-handler runs may be in progress at once.
         node: Also serve the channels that are restricted to this node.
         handlers: The handler channels to serve.
@@ -63,7 +65,7 @@ class Processor:
             raise InvalidInputError(f"workers: {workers} is too low. Use 1 or more.")
         self._size, self._node = workers, node
         self._handlers = Handlers(handlers or Handlers())
-        self._sessions = Sessions(dsn, workers)
+        self._sessions = Sessions(dsn or default_dsn(), workers)
         self._deadlines = Deadlines()
         self._workers = Workers(workers, self._after_turn)
         self._bell = Bell()
@@ -87,6 +89,8 @@ class Processor:
         self._joined: Identity | None = None
         self._give_up_at = float("inf")
         self._failure: Exception | None = None
+        self._trouble = ""
+        self._audit_at = 0.0
 
     @property
     def id(self) -> str:
@@ -95,10 +99,10 @@ class Processor:
 
     @property
     def healthy(self) -> bool:
-        """Whether its control loop has reached the database in the last five seconds."""
-        return (
-            time.monotonic() - self._control.surveyed_at < 5 and not self._sessions.closed.is_set()
-        )
+        """Whether it has reached the database in the last five seconds, and no async handler
+        has blocked the event loop for as long."""
+        in_touch = time.monotonic() - self._control.surveyed_at < 5
+        return in_touch and not self._sessions.closed.is_set() and self._loop.lag() < 5
 
     def start(self) -> None:
         """Join the fleet and begin. Raises `RelayError` if it cannot."""
@@ -112,6 +116,7 @@ class Processor:
                 raise translate(error) from error
             raise
         self._deadlines.start()
+        threading.Thread(target=self._sessions.watch, name="relay-watchdog", daemon=True).start()
         self._thread = threading.Thread(
             target=self._live, args=[session], name="relay-control", daemon=True
         )
@@ -130,6 +135,10 @@ class Processor:
         if cancel:
             self._give_up_at = min(self._give_up_at, time.monotonic() + _PATIENCE)
             self._deadlines.cancel_all()
+            # The control loop leaves by itself, unless it is waiting on a silent server.
+            last_resort = threading.Timer(_PATIENCE + 1, self._sessions.close)
+            last_resort.daemon = True
+            last_resort.start()
         self._bell.ring()
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -151,7 +160,7 @@ class Processor:
         self.wait()
 
     def _connect(self) -> Session:
-        session = Session(self._sessions.dsn, "control", self._sessions.identity)
+        session = self._sessions.open("control")
         try:
             check_schema(session.conn)
             self._check_role(session)
@@ -162,6 +171,13 @@ class Processor:
                 ((self._context.system_id,),) = session.call("join", params)
                 self._joined = session.identity
             session.attach()
+            self._sessions.sever(
+                lambda other: (
+                    other.identity is not session.identity or other.server != session.server
+                )
+            )
+            with self._sessions.desk():  # Before users' work can take the last connections.
+                pass
         except BaseException:
             session.close()
             raise
@@ -186,13 +202,14 @@ class Processor:
                     with closing(session or self._connect()) as current:
                         if not session:
                             log.info("Connected again, as %s", self.id)
+                            self._trouble = ""
                         session, pauses = current, backoff()
                         self._control.serve(current, self._done)
                         if self._idle():  # Otherwise the fleet rescues what is left.
                             current.call("retire", (*current.identity, self.id))
                     break
                 except Exception as error:
-                    self._recover(error, announce=bool(session))
+                    self._recover(error)
                     session = None
                     time.sleep(max(next(pauses), 0.02))
         except Exception as error:
@@ -204,7 +221,7 @@ class Processor:
             self._close()
             log.info("Processor stopped")
 
-    def _recover(self, error: Exception, *, announce: bool) -> None:
+    def _recover(self, error: Exception) -> None:
         if not is_passing(error):
             raise error
         self._sessions.note_break()
@@ -213,8 +230,9 @@ class Processor:
             log.warning("The fleet gave Processor %s up for dead; joining again", self.id)
             self._sessions.identity = Identity.new()
             self._deadlines.cancel_present()
-        elif announce:
-            log.warning("Lost the database; trying again: %s", str(error).partition("\n")[0])
+        elif (trouble := str(error).partition("\n")[0]) != self._trouble:
+            self._trouble = trouble
+            log.warning("Lost the database; trying again: %s", trouble)
 
     def _close(self) -> None:
         for part in (self._workers, self._deadlines, self._loop, self._sessions, self._bell):
@@ -232,7 +250,10 @@ class Processor:
         if line.track != "event":  # A job may have been waiting for this run to end.
             self._bell.ring()
 
-    def _surveyed(self, seen: dict[str, Any]) -> None:
+    def _surveyed(self, session: Session, seen: dict[str, Any]) -> None:
+        if self._sessions.shaken and time.monotonic() >= self._audit_at:
+            self._audit_at = time.monotonic() + 2
+            self._context.abandon_forgotten(session)
         for name, (lane, serial) in (seen["channels"] or {}).items():
             self._workers.routes[name] = Route(
                 self._sql_lanes.get(lane) or self._handler_lanes[name], serial

@@ -13,12 +13,13 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from importlib import resources
 from typing import Any, Literal, NamedTuple
 from uuid import UUID, uuid4
+from weakref import WeakSet
 
 import psycopg
 
@@ -60,6 +61,7 @@ _NO_POOLER = (
     "PgBouncer. Point it straight at PostgreSQL."
 )
 _DESK_SIZE = 3
+_SILENCE = 20.0  # After this long without an answer, one of our own calls is given up.
 
 Kind = Literal["control", "desk", "work"]
 Statement = tuple[str, Sequence[object]]
@@ -116,10 +118,15 @@ class Session:
             if "unsupported startup parameter" in str(error):
                 raise StateError(_NO_POOLER) from None
             raise
-        self.identity = identity
+        self.identity, self.kind = identity, kind
+        self.asked_at: float | None = None
+        # A handle of our own, since libpq may close and reuse its descriptor at any time.
+        self._socket = socket.socket(fileno=socket.dup(self.conn.fileno()))
         self._cursor = self.conn.cursor()
         try:
-            pid, start, marked = self.conn.execute(SQL["whoami"], prepare=False).fetchall()[0]
+            pid, start, self.server, marked = self.conn.execute(
+                SQL["whoami"], prepare=False
+            ).fetchall()[0]
             if marked != kind:
                 raise StateError(_NO_POOLER)
         except BaseException:
@@ -128,7 +135,11 @@ class Session:
         self.backend = Backend(pid, start)
 
     def call(self, name: str, params: Sequence[object] = ()) -> list[Any]:
-        self._cursor.execute(SQL[name], params or None)
+        self.asked_at = time.monotonic()
+        try:
+            self._cursor.execute(SQL[name], params or None)
+        finally:
+            self.asked_at = None
         return self._cursor.fetchall() if self._cursor.rownumber is not None else []
 
     def attach(self) -> None:
@@ -147,8 +158,14 @@ class Session:
         except psycopg.Error:
             self.close()
 
+    def sever(self) -> None:
+        """From any thread: break the connection, so that whoever waits on it gets an error."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
     def close(self) -> None:
         self.conn.close()
+        self._socket.close()
 
 
 class Sessions:
@@ -162,6 +179,30 @@ class Sessions:
         self._most_idle = max(workers, _DESK_SIZE)
         self._desks = threading.Semaphore(_DESK_SIZE)
         self._last_break = -float("inf")
+        self._open: WeakSet[Session] = WeakSet()
+        self._lock = threading.Lock()
+
+    def open(self, kind: Kind) -> Session:
+        session = Session(self.dsn, kind, self.identity)
+        with self._lock:
+            self._open.add(session)
+        return session
+
+    def sever(self, unwanted: Callable[[Session], bool]) -> None:
+        with self._lock:
+            sessions = list(self._open)
+        for session in filter(unwanted, sessions):
+            session.sever()
+
+    def watch(self) -> None:
+        """Until closed, break off calls to a server or proxy that is up but does not answer."""
+
+        def unanswered(session: Session) -> bool:
+            now = time.monotonic()
+            return session.kind != "work" and now - (session.asked_at or now) > _SILENCE
+
+        while not self.closed.wait(_SILENCE / 10):
+            self.sever(unanswered)
 
     def note_break(self) -> None:
         self._last_break = time.monotonic()
@@ -180,9 +221,10 @@ class Sessions:
             session.close()
             raise
         finally:
-            if self.closed.is_set() or len(self._idle[kind]) >= self._most_idle:
+            full = len(self._idle[kind]) >= self._most_idle
+            if full or session.conn.closed or self.closed.is_set():
                 session.close()
-            elif not session.conn.closed:
+            else:
                 self._idle[kind].append(session)
 
     def _take(self, kind: Kind) -> Session:
@@ -194,7 +236,7 @@ class Sessions:
             if session.identity is self.identity:
                 return session
             session.close()
-        session = Session(self.dsn, kind, self.identity)
+        session = self.open(kind)
         try:
             session.attach()
         except BaseException:
@@ -254,3 +296,4 @@ class Sessions:
     def close(self) -> None:
         self.closed.set()
         self.drop_idle()
+        self.sever(lambda _: True)

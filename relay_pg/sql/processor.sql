@@ -2,7 +2,7 @@
 -- SQL shares the Processor's role and can read its queries in pg_stat_activity.
 
 -- name: whoami
-SELECT pid, backend_start, current_setting('pgrelay.session', true)
+SELECT pid, backend_start, pg_catalog.pg_postmaster_start_time(), current_setting('pgrelay.session', true)
 FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid());
 
 -- name: excess_power
@@ -59,11 +59,14 @@ SELECT pgrelay._settle(%s, %s::bigint[], %s::bigint[], %s::bigint[], %s::jsonb);
 -- name: report_progress
 SELECT pgrelay._report_progress(%s, %s, %s);
 
+-- name: claims
+SELECT * FROM pgrelay._claims_of(%s, %s);
+
 -- name: abandon
 SELECT pgrelay._abandon(%s, %s);
 
 -- name: run_actions
-CALL pgrelay._run_actions(%s, %s, %s, %s, %s, %s, %s, NULL, NULL, %s);
+CALL pgrelay._run_actions(%s, %s, %s, %s, %s, %s, %s, %s, NULL, NULL, NULL);
 
 -- name: trim_actions
 SELECT * FROM pgrelay._trim_actions(%s, %s);

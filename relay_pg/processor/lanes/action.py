@@ -2,6 +2,7 @@
 
 import json
 import time
+from uuid import UUID, uuid4
 
 import psycopg
 
@@ -16,8 +17,8 @@ _ADVICE = {"42883": _NEEDS_CAST, "42804": _NEEDS_CAST, "2D000": _NO_COMMIT, "250
 
 
 class _ServerBatch(Flight):
-    def __init__(self, context: Context, line: Line, session: Session) -> None:
-        super().__init__(line)
+    def __init__(self, context: Context, line: Line, token: UUID, session: Session) -> None:
+        super().__init__(line, token)
         self._context, self._backend = context, session.backend
 
     def trim(self) -> tuple[int, int | None, float] | None:
@@ -44,13 +45,12 @@ class ActionLane:
         context = self._context
         if context.draining:
             return Turn()
-        with context.sessions.borrow("work") as session:
-            batch = _ServerBatch(context, line, session)
+        with context.holding(token := uuid4()), context.sessions.borrow("work") as session:
+            batch = _ServerBatch(context, line, token, session)
             # An unflushed claim is safe, since the action's commit follows it in the log. But a
             # run that crashes the server can only be counted if its claim survives.
             flush = context.sessions.shaken or line.track not in ("job", "event")
-            timings = "{}" if context.on_finish else None
-            params = (*session.identity, batch.token, *line, size, flush, timings)
+            params = (*session.identity, batch.token, *line, size, flush, bool(context.on_finish))
             began = time.monotonic()
             try:
                 with context.deadlines.watching(batch):
@@ -59,9 +59,8 @@ class ActionLane:
                 return self._recover(batch, session, error)
             if batch.interruption:
                 session.close()  # The signal may still be on its way.
-        if context.on_finish and measured:
-            pairs = zip(measured[::2], measured[1::2], strict=True)
-            context.on_finish([Finished(line.channel, "ok", *pair) for pair in pairs])
+        if measured:
+            context.announce(Finished(line.channel, "ok", *each) for each in measured)
         return Turn(claimed, finished, time.monotonic() - began)
 
     def _recover(self, batch: _ServerBatch, session: Session, error: psycopg.Error) -> Turn:
@@ -85,8 +84,9 @@ class ActionLane:
             raise error  # The claim itself failed, or the fleet took the run back.
         for run_id, job, lateness, duration in rows:
             report_failure(channel, run_id, job, detail)
-            if self._context.on_finish:
-                self._context.on_finish([Finished(channel, detail["outcome"], lateness, duration)])
+            self._context.announce(
+                [Finished(channel, detail["outcome"], lateness, duration, run_id, job)]
+            )
         return Turn(claimed=len(rows))
 
 

@@ -1,5 +1,7 @@
 """Ad-hoc SQL, inline and detached: on a session of its own, outside any transaction."""
 
+from uuid import UUID, uuid4
+
 import psycopg
 from psycopg.pq import Escaping, ExecStatus
 
@@ -11,8 +13,10 @@ from relay_pg.processor.workers import Line, Turn
 
 
 class _PayloadBatch(Batch):
-    def __init__(self, context: Context, line: Line, session: Session, sender: Sender) -> None:
-        super().__init__(context, line)
+    def __init__(
+        self, context: Context, line: Line, token: UUID, session: Session, sender: Sender
+    ) -> None:
+        super().__init__(context, line, token)
         self._session, self._sender = session, sender
         self.crashed = False
 
@@ -65,9 +69,13 @@ class AdhocLane:
     def turn(self, line: Line, size: int, serial: bool) -> Turn:
         if self._context.draining:
             return Turn()
+        with self._context.holding(token := uuid4()):
+            return self._turn(line, size, token)
+
+    def _turn(self, line: Line, size: int, token: UUID) -> Turn:
         sessions = self._context.sessions
         with sessions.borrow("work") as session, Sender.on(session) as sender:
-            batch = _PayloadBatch(self._context, line, session, sender)
+            batch = _PayloadBatch(self._context, line, token, session, sender)
             if not batch.claim("adhoc", size, session.backend.pid):
                 return Turn()
             batch.work(batch.execute)

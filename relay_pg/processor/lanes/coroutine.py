@@ -9,6 +9,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -16,6 +17,7 @@ from relay_pg.handlers import Handler
 from relay_pg.processor.deadlines import Detail, Flight
 from relay_pg.processor.lanes.base import Claimed, Context, Ended
 from relay_pg.processor.lanes.handler import Runs, raised, returned
+from relay_pg.processor.sessions import log
 from relay_pg.processor.workers import Line, Turn
 
 DEFAULT_CONCURRENCY = 100
@@ -27,6 +29,9 @@ class EventLoop:
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._lock = threading.Lock()
+        self._answered = threading.Event()
+        self._answered.set()
+        self._asked_at = 0.0
 
     def get(self) -> asyncio.AbstractEventLoop:
         with self._lock:
@@ -37,14 +42,28 @@ class EventLoop:
                 ).start()
             return self._loop
 
-    @staticmethod
-    def _run(loop: asyncio.AbstractEventLoop) -> None:
+    def lag(self) -> float:
+        """How long the loop has left a ping unanswered: 0 unless a handler is blocking it."""
+        with self._lock:
+            if self._loop is None:
+                return 0.0
+            if self._answered.is_set():
+                self._answered, self._asked_at = threading.Event(), time.monotonic()
+                self._loop.call_soon_threadsafe(self._answered.set)
+        return 0.0 if self._answered.wait(0.25) else time.monotonic() - self._asked_at
+
+    def _run(self, loop: asyncio.AbstractEventLoop) -> None:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.get_loop().run_forever()
+            while self._loop:
+                with suppress(SystemExit, KeyboardInterrupt):  # From a task that a handler made.
+                    runner.get_loop().run_forever()
 
     def close(self) -> None:
-        if self._loop:
-            self._loop.call_soon_threadsafe(self._loop.stop)
+        with self._lock:
+            loop, self._loop = self._loop, None
+        if loop:
+            with suppress(RuntimeError):  # It has closed already.
+                loop.call_soon_threadsafe(loop.stop)
 
 
 class _Task(Flight):
@@ -87,11 +106,12 @@ class CoroutineLane:
         if room <= 0:
             self._starved.add(line)
             return Turn()
-        token = uuid4()
-        runs = self._context.claim(token, line, "handler", room, None)
+        if self._context.draining or self._loop.lag():  # Leave the runs to a peer.
+            return Turn(again=bool(settled))
+        with self._context.holding(token := uuid4()):
+            runs = self._context.claim(token, line, "handler", room, None)
+            self._count(token, len(runs))
         if runs:
-            with self._lock:
-                self.unsettled += len(runs)
             start = self._start(line, token, runs)
             started = asyncio.run_coroutine_threadsafe(start, self._loop.get())
             if line.track == "quarantine":
@@ -107,11 +127,17 @@ class CoroutineLane:
         for token, batch in by_token.items():
             try:
                 self._context.settle(token, batch)
-            finally:
-                with self._lock:
-                    self.unsettled -= len(batch)
-            self._context.report(channel, batch[0][1], batch)
+                self._context.report(channel, batch[0][1], batch)
+            except Exception as error:  # The control loop gives the claim up.
+                self._context.sessions.note_break()
+                log.warning("Cannot record runs of channel %r: %s", channel, error)
+            self._count(token, -len(batch))
         return len(by_token)
+
+    def _count(self, token: UUID, change: int) -> None:
+        self._context.hold(token, change)
+        with self._lock:
+            self.unsettled += change
 
     async def _start(self, line: Line, token: UUID, runs: list[Claimed]) -> None:
         for run in runs:

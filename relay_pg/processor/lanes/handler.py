@@ -1,8 +1,10 @@
 """Sync Python handlers, which run on the worker's own thread."""
 
 import inspect
+import json
 import threading
 import traceback
+from contextlib import suppress
 from functools import partial
 
 from relay_pg.errors import PermanentError, RunError
@@ -10,6 +12,8 @@ from relay_pg.handlers import Handler, Run
 from relay_pg.processor.deadlines import Detail, Flight
 from relay_pg.processor.lanes.base import Batch, Claimed, Context, failure
 from relay_pg.processor.workers import Line, Turn
+
+_LARGEST_RESULT = 2**20
 
 
 class Runs:
@@ -29,7 +33,7 @@ class Runs:
 
     def _progress(self, run_id: int, text: str) -> None:
         errand = partial(self._context.show_progress, self._flight.token, run_id, text)
-        self._context.deadlines.run_errand(self._flight, errand)
+        self._context.deadlines.run_errand(self._flight, "progress", errand)
 
 
 def returned(handler: Handler, value: object) -> Detail | None:
@@ -38,7 +42,20 @@ def returned(handler: Handler, value: object) -> Detail | None:
     if inspect.iscoroutine(value):  # From a plain wrapper around an async function.
         value.close()
         return failure("The handler returned a coroutine. Declare it with `async def`.")
-    return {"result": value, "artifact": True} if handler.discard else {"result": value}
+    return {"result": _as_json(value)} | ({"artifact": True} if handler.discard else {})
+
+
+def _as_json(value: object) -> object:
+    """The work is done, so a result that cannot be stored as it is gets a stand-in."""
+    try:
+        text = json.dumps(value, default=str, allow_nan=False)
+        if len(text) > _LARGEST_RESULT:
+            return f"A result of {len(text)} bytes is over the limit of 1 MiB, and was not kept."
+        return json.loads(text)
+    except Exception:
+        with suppress(Exception):
+            return ascii(value)[:10_000]
+    return f"<{type(value).__name__}>"
 
 
 def raised(error: BaseException) -> Detail:
@@ -80,7 +97,8 @@ class HandlerLane:
 
     def turn(self, line: Line, size: int, serial: bool) -> Turn:
         batch = _HandlerBatch(self._context, line, self._handler)
-        if not batch.claim("handler", size):
-            return Turn()
-        batch.work(batch.execute)
-        return batch.finish()
+        with self._context.holding(batch.token):
+            if not batch.claim("handler", size):
+                return Turn()
+            batch.work(batch.execute)
+            return batch.finish()

@@ -2,10 +2,10 @@
 -- its log row, so a crash loses both or neither.
 
 -- Runs as the Processor's role, never as the owner. Any error ends the call, and the Processor
--- then logs it with _fail_action(). timings gets the lateness and duration of each success.
+-- then logs it with _fail_action(). The report has the lateness, duration, id and job of each success.
 CREATE OR REPLACE PROCEDURE pgrelay._run_actions(
     p_processor text, p_key uuid, p_token uuid, p_channel text, p_track pgrelay.track, p_limit integer,
-    p_flush_claim boolean, INOUT claimed integer, INOUT finished integer, INOUT timings double precision[]
+    p_flush_claim boolean, p_report boolean, INOUT claimed integer, INOUT finished integer, INOUT report json
 ) LANGUAGE plpgsql AS $$
 DECLARE
     batch record := pgrelay._claim(p_processor, p_key, p_token, p_channel, 'action', p_track, p_limit, pg_backend_pid());
@@ -14,6 +14,7 @@ DECLARE
     start_by timestamptz := batch.start_by;
     run pgrelay.claimed;
     started_at timestamptz;
+    lines json[];
     ignored text;
 BEGIN
     claimed := coalesce(cardinality(batch.runs), 0);
@@ -47,16 +48,17 @@ BEGIN
         END IF;
         ignored := pgrelay._complete_action(p_token, run.id, started_at);
         finished := finished + 1;
-        IF timings IS NOT NULL THEN
-            timings[2 * finished - 1] := run.late_seconds + date_part('epoch', started_at - claimed_at);
-            timings[2 * finished] := date_part('epoch', clock_timestamp() - started_at);
+        IF p_report THEN
+            lines[finished] := json_build_array(run.late_seconds + date_part('epoch', started_at - claimed_at),
+                                                date_part('epoch', clock_timestamp() - started_at), run.id, run.job);
         END IF;
         -- The batch's last commit flushes those before it.
-        IF finished < claimed THEN
+        IF finished < claimed AND clock_timestamp() < start_by THEN
             ignored := set_config('synchronous_commit', 'off', true);
         END IF;
         COMMIT;
     END LOOP;
+    report := to_json(lines);
     IF finished < claimed THEN
         PERFORM pgrelay._release(p_token, p_channel);
     END IF;
@@ -88,8 +90,7 @@ DECLARE
 BEGIN
     IF current.claimed_at < clock_timestamp() - interval '150 ms' THEN
         PERFORM pgrelay._release(p_token, p_channel, p_except => current.id);
-        RETURN QUERY SELECT current.id, coalesce((pgrelay._job_of(current)).timeout_seconds, nullif(c.timeout_seconds, 0))
-        FROM (SELECT) one LEFT JOIN pgrelay.channel c ON c.name = p_channel;
+        RETURN QUERY SELECT current.id, pgrelay._timeout_of(current);
     END IF;
 EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     RETURN;  -- The batch is handing its own runs back.

@@ -30,17 +30,18 @@ BEGIN
     action := line.action;
     IF p_track NOT IN ('job', 'event') THEN
         p_limit := 1;
+        -- Work that is never repeated needs a claim that survives a crash, whatever the server's default.
+        IF current_setting('synchronous_commit') = 'off' THEN
+            PERFORM set_config('synchronous_commit', 'local', true);
+        END IF;
     END IF;
 
     LOOP
         moment := clock_timestamp();
-        WITH picked AS MATERIALIZED (
-            SELECT r.id, r.run_at, pgrelay._objection(r, q, moment) AS objection,
-                   least(r.expire_at, q.expire_at) AS expire_at, q.keep_last IS NOT NULL AND NOT r.manual AS prunes,
-                   ROW(r.id, coalesce(r.payload, q.payload), r.scheduled_at, r.attempt,
-                       coalesce(q.timeout_seconds, CASE WHEN p_track <> 'detached' THEN nullif(line.timeout_seconds, 0) END),
-                       date_part('epoch', moment - coalesce(r.due_at, r.scheduled_at)),
-                       r.job_id, q.name, r.manual, q.run_as, q.metadata, q.schema_version)::pgrelay.claimed AS claimed
+        WITH locked AS (
+            SELECT r.id, r.payload AS event_payload, r.scheduled_at, r.due_at, r.attempt, r.job_id, r.manual,
+                   q.payload, q.name, q.timeout_seconds, q.run_as, q.metadata, q.schema_version, q.keep_last,
+                   pgrelay._objection(r, q, moment) AS objection, least(r.expire_at, q.expire_at) AS expire_at
             FROM pgrelay.run r LEFT JOIN pgrelay.queue q ON q.id = r.job_id
             WHERE r.token IS NULL AND r.channel = p_channel AND r.track = p_track AND r.run_at <= moment
               -- Unless they may overlap, a job's runs go strictly in order.
@@ -48,6 +49,16 @@ BEGIN
                   SELECT FROM pgrelay.run e WHERE e.job_id = r.job_id AND e.id - r.id < 0 OFFSET 0))
             ORDER BY r.run_at, r.id LIMIT p_limit
             FOR UPDATE OF r SKIP LOCKED
+        ), picked AS MATERIALIZED (
+            SELECT id, objection, expire_at, keep_last IS NOT NULL AND NOT manual AS prunes,
+                   ROW(id, coalesce(event_payload, payload), scheduled_at, attempt,
+                       pgrelay._time_limit(timeout_seconds, p_track, line.timeout_seconds),
+                       date_part('epoch', moment - coalesce(due_at, scheduled_at)),
+                       job_id, name, manual, run_as, metadata, schema_version)::pgrelay.claimed AS claimed
+            FROM (SELECT *, sum(coalesce(octet_length(event_payload), octet_length(payload), 0)
+                                + coalesce(pg_column_size(metadata), 0)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+                  FROM locked) sized
+            WHERE bytes < 16 * 1024 * 1024
         ), taken AS (
             UPDATE pgrelay.run r SET token = p_token, processor = p_processor, claimed_at = moment,
                                      backend_pid = p_backend_pid, prunes = p.prunes
@@ -62,7 +73,7 @@ BEGIN
         PERFORM pgrelay._tidy(id) FROM unnest(objected) id;
         EXIT WHEN runs IS NOT NULL OR clock_timestamp() > statement_timestamp() + interval '50 ms';
     END LOOP;
-    start_by := least(start_by, clock_timestamp() + interval '100 ms');
+    start_by := least(start_by, moment + interval '100 ms');
 END $$;
 
 -- Put claimed runs that never started back in line: those named, or else all but p_except.
@@ -109,6 +120,13 @@ LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     RETURN (SELECT r FROM pgrelay.run r WHERE channel = p_channel AND token = p_token ORDER BY run_at, id + 0 LIMIT 1);
 END $$;
+
+-- The claims in a Processor's name. After a crash or a failover there may be some that it had settled.
+CREATE OR REPLACE FUNCTION pgrelay._claims_of(p_processor text, p_key uuid) RETURNS TABLE (token uuid, channel text)
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+    SELECT pgrelay._processor(p_processor, p_key);
+    SELECT DISTINCT r.token, r.channel FROM pgrelay.run r WHERE r.token IS NOT NULL AND r.processor = p_processor;
+$$;
 
 -- A batch's connection died, and its backend has stopped.
 CREATE OR REPLACE FUNCTION pgrelay._abandon(p_token uuid, p_channel text)

@@ -62,7 +62,7 @@ BEGIN
     PERFORM set_config('synchronous_commit', 'off', true);
 END $$;
 
--- Step 1. A killed Processor's session ends at once, so three silent seconds are proof enough.
+-- Step 1. A killed Processor's sessions end within a second, so a short silence is proof enough.
 -- Otherwise it gets a lease of 20 seconds, of which this Processor must have seen all: after an
 -- outage every heartbeat is old, and the others are probably on their way back.
 CREATE OR REPLACE FUNCTION pgrelay._mark_lost(me pgrelay.processor) RETURNS void LANGUAGE plpgsql AS $$
@@ -74,10 +74,10 @@ BEGIN
         WHERE p.state <> 'lost' AND p.heartbeat_at < me.heartbeat_at - interval '2.5 seconds'
           AND coalesce(me.outage_at < lease_ago, true)
           AND (greatest(p.heartbeat_at, me.started_at) < lease_ago
-               OR (NOT EXISTS (SELECT FROM pg_stat_activity a WHERE a.pid = p.backend_pid AND a.datname = current_database())
-                   -- With no session on record since the server started, it is the server that went away.
-                   AND EXISTS (SELECT FROM pgrelay.backend b
-                               WHERE b.processor = p.id AND b.backend_start > pg_postmaster_start_time())))
+               -- With no session on record since the server started, it is the server that went away.
+               OR (SELECT count(*) > 0 AND count(a.pid) = 0 FROM pgrelay.backend b
+                   LEFT JOIN pg_stat_activity a ON a.pid = b.pid AND a.datname = current_database()
+                   WHERE b.processor = p.id AND b.backend_start > pg_postmaster_start_time()))
         FOR UPDATE SKIP LOCKED);
 END $$;
 

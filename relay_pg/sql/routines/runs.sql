@@ -23,6 +23,17 @@ CREATE OR REPLACE FUNCTION pgrelay._job_of(p_run pgrelay.run) RETURNS pgrelay.qu
     SELECT * FROM pgrelay.queue WHERE id = p_run.job_id
 $$;
 
+-- Seconds, or NULL for no limit.
+CREATE OR REPLACE FUNCTION pgrelay._time_limit(p_jobs integer, p_track pgrelay.track, p_channels integer)
+RETURNS integer LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce(p_jobs, CASE WHEN p_track <> 'detached' THEN nullif(p_channels, 0) END)
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._timeout_of(p_run pgrelay.run) RETURNS integer LANGUAGE sql STABLE AS $$
+    SELECT pgrelay._time_limit((pgrelay._job_of(p_run)).timeout_seconds, p_run.track,
+                               (SELECT timeout_seconds FROM pgrelay.channel WHERE name = p_run.channel))
+$$;
+
 -- Detached runs and run_sql() are never started twice.
 CREATE OR REPLACE FUNCTION pgrelay._repeatable(p_run pgrelay.run, p_job pgrelay.queue) RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$

@@ -53,6 +53,15 @@ BEGIN
             LIMIT 101) late ORDER BY 1),
         'Due for over 30 seconds and not started: %s.', 'No job is overdue.');
 
+    RETURN QUERY SELECT * FROM pgrelay._finding('stuck', ARRAY(
+        SELECT format('%s on %s', coalesce(r.job, format('run %s of %s', r.id, r.channel)), r.processor)
+        FROM pgrelay.run r
+        WHERE r.token IS NOT NULL AND pgrelay._within(r.channel, scope)
+          AND r.claimed_at < statement_timestamp() - interval '5 seconds'
+          AND r.claimed_at < statement_timestamp() - make_interval(secs => pgrelay._timeout_of(r) + 5)
+        LIMIT 101),
+        'Still running well past the timeout: %s. Restart that Processor.', 'No run has outlived its timeout.');
+
     RETURN QUERY SELECT * FROM pgrelay._finding('unserved', ARRAY(
         SELECT c.name || concat(' (node ' || c.node || ')') FROM pgrelay.channel c
         WHERE c.name = ANY (watched)
