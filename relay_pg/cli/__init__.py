@@ -30,6 +30,7 @@ COMMANDS = {
     "stop-run": "relay_pg.cli.fleet:stop_run",
     "channels": "relay_pg.cli.fleet:channels",
     "status": "relay_pg.cli.fleet:status",
+    "web": "relay_pg.cli.web:web",
 }
 
 
