@@ -26,7 +26,7 @@ from typing import (
 import attrs
 from psycopg import sql
 
-from relay_pg.errors import InvalidInputError
+from relay_pg.errors import InvalidInputError, SchemaError
 from relay_pg.models import JobDefinition, Result
 
 if TYPE_CHECKING:
@@ -57,7 +57,12 @@ class Call:
         values = [json.loads(row) for row in rows]
         kind = next(iter(get_args(self.returns)), self.returns)  # Of list[X] or X | None, X.
         if isinstance(kind, type) and issubclass(kind, Result):
-            values = [kind.from_json(value) for value in values]
+            try:
+                values = [kind.from_json(value) for value in values]
+            except KeyError as error:
+                raise SchemaError(
+                    f"Schema pgrelay returned no column {error}. Update it with `relay-pg migrate`."
+                ) from None
         return values if get_origin(self.returns) is list else next(iter(values), None)
 
 

@@ -165,6 +165,11 @@ class LogEntry(Result):
     payload: str | None
 
     @property
+    def subject(self) -> str:
+        """The job's name or, for an event or one-shot, the channel's."""
+        return self.job or self.channel
+
+    @property
     def duration(self) -> timedelta | None:
         """How long the run took, if it started."""
         return self.finished_at - self.started_at if self.started_at else None

@@ -81,8 +81,7 @@ def _command() -> str:
 
 def _line(entry: LogEntry) -> str:
     outcome = click.style(f"{entry.outcome:<5}", fg="green" if entry.outcome == "ok" else "yellow")
-    name = cell(entry.job or entry.channel)
-    line = f"{entry.finished_at.astimezone():%H:%M:%S}  {name:<14} {outcome}"
+    line = f"{entry.finished_at.astimezone():%H:%M:%S}  {cell(entry.subject):<14} {outcome}"
     if entry.error:
         return f"{line}  {cell(entry.error)}"
     if entry.started_at:

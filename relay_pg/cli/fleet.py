@@ -22,7 +22,7 @@ def history(database: Database, name: str | None, as_json: bool, **page: Any) ->
     entries = relay.list_log(**page) if name is None else relay.job_history(name, **page)
     columns = {
         "ID": "id",
-        **({"Job": "job", "Channel": "channel"} if name is None else {"Scheduled": "scheduled_at"}),
+        **({"Job or channel": "subject"} if name is None else {"Scheduled": "scheduled_at"}),
         "Logged": "finished_at",
         "Outcome": "outcome",
         "Late": "lateness",

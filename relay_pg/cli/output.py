@@ -64,7 +64,7 @@ def cell(value: object) -> str:
         case dict():
             value = json.dumps(value, ensure_ascii=False)
         case datetime():
-            return value.isoformat(" ", "seconds")
+            return value.isoformat(" ", "seconds").replace("+00:00", "Z")
         case timedelta():
             seconds = value.total_seconds()
             if seconds < 1:

@@ -52,7 +52,8 @@ def test_life_of_a_job(invoke):
     (run,) = json.loads(invoke("runs", "--json").stdout)
     assert run["scheduled_at"] == "2027-01-01T03:00:00+00:00"
     assert "waiting" in invoke("runs", "--job", "report").stdout
-    assert json.loads(invoke("channels", "--json").stdout)[0]["backlog"] == 1
+    channels = json.loads(invoke("channels", "--json").stdout)
+    assert [channel["name"] for channel in channels if channel["backlog"]] == ["pg_relay_adhoc"]
     assert "Withdrew" in invoke("stop-run", run["id"]).stdout
 
     invoke("unschedule", "report")

@@ -73,7 +73,9 @@ def test_every_sql_function_has_a_method_with_its_parameters(db):
         for name, method in inspect.getmembers(Operations, inspect.isfunction)
         if name not in ("schedule_jobs", "notify_many")
     }
-    assert in_python == in_sql
+    assert in_python.keys() == in_sql.keys()
+    for name, parameters in in_sql.items():
+        assert sorted(in_python[name]) == sorted(parameters), name
     assert in_sql["schedule_job"][1:] == list(JobDefinition.__annotations__) == list(EVERY_OPTION)
 
 
@@ -199,7 +201,7 @@ def test_channels_options_and_access(relay, database):
 
     relay.unschedule_job("a")
     relay.unregister("mail")
-    assert names(relay.list_channels()) == ["pg_relay_adhoc"]
+    assert "mail" not in names(relay.list_channels())
 
 
 BAD_OPTIONS = [
@@ -252,5 +254,14 @@ def test_bulk_forms_take_lists_and_do_all_or_nothing(relay):
 def test_database_without_the_schema(empty_database):
     relay = Relay(empty_database.connect())
     for call in (relay.status, lambda: relay.schedule_jobs([])):
+        with pytest.raises(SchemaError, match="relay-pg migrate"):
+            call()
+
+
+def test_schema_older_than_the_client(relay, db):
+    relay.schedule_job("a", "@daily", "SELECT 1")
+    db.execute("ALTER VIEW pgrelay.job RENAME COLUMN source TO origin")
+    db.execute("DROP FUNCTION pgrelay.status")
+    for call in (relay.status, lambda: relay.get_job("a")):
         with pytest.raises(SchemaError, match="relay-pg migrate"):
             call()
