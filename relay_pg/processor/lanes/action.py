@@ -82,11 +82,10 @@ class ActionLane:
         )
         if not rows and not (batch.interruption or is_evicted(error)):
             raise error  # The claim itself failed, or the fleet took the run back.
-        for run_id, job, lateness, duration in rows:
-            report_failure(channel, run_id, job, detail)
-            self._context.announce(
-                [Finished(channel, detail["outcome"], lateness, duration, run_id, job)]
-            )
+        for row in rows:
+            failed = Finished(channel, detail["outcome"], *row)
+            report_failure(channel, failed.run_id, failed.job, detail)
+            self._context.announce([failed])
         return Turn(claimed=len(rows))
 
 

@@ -2,7 +2,7 @@
 -- its log row, so a crash loses both or neither.
 
 -- Runs as the Processor's role, never as the owner. Any error ends the call, and the Processor
--- then logs it with _fail_action(). The report has the lateness, duration, id and job of each success.
+-- then logs it with _fail_action(). The report has the lateness, duration, id, job and attempt of each success.
 CREATE OR REPLACE PROCEDURE pgrelay._run_actions(
     p_processor text, p_key uuid, p_token uuid, p_channel text, p_track pgrelay.track, p_limit integer,
     p_flush_claim boolean, p_report boolean, INOUT claimed integer, INOUT finished integer, INOUT report json
@@ -50,7 +50,7 @@ BEGIN
         finished := finished + 1;
         IF p_report THEN
             lines[finished] := json_build_array(run.late_seconds + date_part('epoch', started_at - claimed_at),
-                                                date_part('epoch', clock_timestamp() - started_at), run.id, run.job);
+                                                date_part('epoch', clock_timestamp() - started_at), run.id, run.job, run.attempt);
         END IF;
         -- The batch's last commit flushes those before it.
         IF finished < claimed AND clock_timestamp() < start_by THEN
@@ -98,7 +98,7 @@ END $$;
 
 -- Log the failure of the run in progress, and hand back those behind it.
 CREATE OR REPLACE FUNCTION pgrelay._fail_action(p_token uuid, p_channel text, p_detail jsonb)
-RETURNS TABLE (run_id bigint, job text, late_seconds double precision, seconds double precision)
+RETURNS TABLE (late_seconds double precision, seconds double precision, run_id bigint, job text, attempt integer)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     current pgrelay.run := pgrelay._current(p_token, p_channel);
@@ -112,8 +112,7 @@ BEGIN
     IF current.id IS NOT NULL THEN
         PERFORM pgrelay._close(p_token, ARRAY[current.id], ARRAY[started_at], NULL, ARRAY[p_detail]);
         PERFORM pgrelay._release(p_token, p_channel);
-        RETURN QUERY SELECT current.id, current.job,
-            date_part('epoch', started_at - coalesce(current.due_at, current.scheduled_at)),
-            date_part('epoch', clock_timestamp() - started_at);
+        RETURN QUERY SELECT date_part('epoch', started_at - coalesce(current.due_at, current.scheduled_at)),
+                            date_part('epoch', clock_timestamp() - started_at), current.id, current.job, current.attempt;
     END IF;
 END $$;

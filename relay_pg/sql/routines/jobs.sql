@@ -127,7 +127,8 @@ CREATE OR REPLACE FUNCTION pgrelay.schedule_job(
     p_timezone text DEFAULT NULL, p_overlap text DEFAULT NULL, p_missed text DEFAULT NULL,
     p_max_retries integer DEFAULT NULL, p_keep_last integer DEFAULT NULL,
     p_jitter_seconds integer DEFAULT NULL, p_on_failure text DEFAULT NULL,
-    p_metadata jsonb DEFAULT NULL, p_schema_version integer DEFAULT NULL, p_source text DEFAULT NULL
+    p_metadata jsonb DEFAULT NULL, p_schema_version integer DEFAULT NULL, p_source text DEFAULT NULL,
+    p_keep_pause boolean DEFAULT false
 ) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
@@ -183,6 +184,9 @@ BEGIN
             END IF;
             new.id := old.id;
             PERFORM pgrelay._alter_job(old, new);
+            IF p_keep_pause AND old.paused_at IS NOT NULL THEN
+                PERFORM pgrelay.pause_job(p_name);
+            END IF;
             EXIT;
         END IF;
         new.id := nextval('pgrelay.id_seq');
