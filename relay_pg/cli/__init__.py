@@ -30,6 +30,8 @@ COMMANDS = {
     "stop-run": "relay_pg.cli.fleet:stop_run",
     "channels": "relay_pg.cli.fleet:channels",
     "status": "relay_pg.cli.fleet:status",
+    "backup": "relay_pg.cli.backup:backup",
+    "apply": "relay_pg.cli.apply:apply",
     "web": "relay_pg.cli.web:web",
 }
 

@@ -94,10 +94,14 @@ def _installed() -> dict[int, Path]:
     return found
 
 
-def _fetch(major: int) -> Path:
-    # The server's user cannot enter root's home.
+def cache_directory() -> Path:
+    """Where fetched builds are kept. The server's user cannot enter root's home."""
     is_root = os.geteuid() == 0
-    cache = Path("/var/cache/relay-pg") if is_root else platformdirs.user_cache_path("relay-pg")
+    return Path("/var/cache/relay-pg") if is_root else platformdirs.user_cache_path("relay-pg")
+
+
+def _fetch(major: int) -> Path:
+    cache = cache_directory()
     prefix = cache / f"postgresql-{major}"
     complete = prefix / ".complete"
     if not complete.exists():

@@ -1,6 +1,5 @@
 """The record of backups, which is the log of their channel."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, Self
@@ -25,6 +24,7 @@ class Artifact(Result):
         size: In bytes.
         sha256: Of the dump; for format directory, of what `sha256sum *` prints in it.
         options: The payload, as `BackupOptions.to_dict` gives it.
+        started_at: When `pg_dump` started, which is the moment that the dump shows.
         dbname: What the server calls the database.
         server_version: The major version of the server.
         pg_dump_version: The major version of `pg_dump`.
@@ -38,6 +38,7 @@ class Artifact(Result):
     size: int
     sha256: str
     options: dict[str, Any] = attrs.field(hash=False)
+    started_at: datetime
     dbname: str
     server_version: int
     pg_dump_version: int
@@ -108,7 +109,7 @@ class Backup(Result):
 
     def to_json(self) -> dict[str, Any]:
         """The fields as a dict that `json.dumps` takes."""
-        made: Mapping[str, Any] | None = self.artifact.to_json() if self.artifact else None
+        made = self.artifact.to_json() if self.artifact else None
         return super().to_json() | {"artifact": made}
 
 
@@ -153,3 +154,10 @@ def backup_count(relay: Relay) -> int:
 def _is_attempt(entry: LogEntry) -> bool:
     """The log also tells of schedules that ended and of occurrences that were dropped."""
     return entry.channel == CHANNEL and entry.started_at is not None
+
+
+def size_text(size: int) -> str:
+    """A number of bytes as people read it, such as `1.2 MB`."""
+    from rich.filesize import decimal
+
+    return decimal(size)

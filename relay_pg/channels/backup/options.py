@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 import attrs
 
-from relay_pg.channels.payloads import known_fields, read_object
+from relay_pg.channels.inputs import known_fields, read_object
 from relay_pg.errors import InvalidInputError
 
 Kind = Literal["text", "choice", "number", "flag", "list"]
@@ -116,7 +116,7 @@ def _option(
 
     return attrs.field(
         default=default,
-        converter=attrs.Converter(convert, takes_field=True),  # type: ignore[call-overload]
+        converter=attrs.Converter(convert, takes_field=True),
         metadata={"label": label, "kind": kind, "help": help},
     )
 
@@ -216,6 +216,13 @@ class BackupOptions:
         """The compression that applies: `none`, `gzip`, `lz4` or `zstd`."""
         default = "gzip" if self.format in ("custom", "directory") else "none"
         return (self.compression or default).partition(":")[0]
+
+    @property
+    def file_name(self) -> str:
+        """What the dump is called in its backup's folder."""
+        plain = ".sql" if self.method == "none" else ".sql.gz"
+        suffixes = {"custom": ".dump", "plain": plain, "directory": ".dir", "tar": ".tar"}
+        return self.database + suffixes[self.format]
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:

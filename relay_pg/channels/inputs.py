@@ -1,11 +1,13 @@
-"""Read the JSON payloads of the built-in channels."""
+"""What the built-in channels read: JSON payloads, settings and their own SQL."""
 
 import difflib
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from relay_pg.errors import InvalidInputError
+from relay_pg.errors import InvalidInputError, PermanentError
 
 
 def read_object(payload: str | None, example: str) -> dict[str, Any]:
@@ -33,3 +35,25 @@ def known_fields(given: Mapping[str, Any], names: Collection[str]) -> dict[str, 
         if value is not None:
             fields[name] = value
     return fields
+
+
+@contextmanager
+def without_retry() -> Iterator[None]:
+    """A payload that is refused once would be refused every time."""
+    try:
+        yield
+    except InvalidInputError as error:
+        raise PermanentError(str(error)) from None
+
+
+def number_setting(env: Mapping[str, str], name: str, default: int, highest: int) -> int:
+    """A whole number from the environment."""
+    text = env.get(name, str(default)).strip()
+    if text.isdecimal() and 1 <= int(text[:20]) <= highest:
+        return int(text)
+    raise InvalidInputError(f"{name}: {text!r} is not allowed. Use a number from 1 to {highest}.")
+
+
+def statement(name: str) -> bytes:
+    """The SQL in `sql/<name>.sql`."""
+    return (Path(__file__).with_name("sql") / f"{name}.sql").read_bytes()
