@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from functools import cache, lru_cache
-from typing import Literal, TypeAlias
+from itertools import islice
+from typing import Literal, NamedTuple, TypeAlias
 
 import attrs
 
@@ -18,13 +19,14 @@ from relay_schedule.grammar import (
     DOM,
     DOW,
     DOW_ALIASES,
+    MAX_SPEC_LENGTH,
     NTH,
     WEEK_INTERVAL,
     Field,
 )
 from relay_schedule.text import expand, pattern, rewrite, tidy, value_of, write_list
 from relay_schedule.wall import WallTimes, bits
-from relay_schedule.zones import load_zone, zone_name
+from relay_schedule.zones import zone_name
 
 EPOCH = date(1970, 1, 5)
 """Week zero for `week_interval` when no anchor is given."""
@@ -80,16 +82,14 @@ class Calendar(WallSchedule):
     def _load(self, given: dict[str, str], zone: str) -> None:
         if message := broken_rule(tuple(given)):
             raise ScheduleError(message)
-        weekdays = read_dow(given["dow"]) if "dow" in given else ()
-        nth = _read_numbers(NTH, given["nth"]) if "nth" in given else None
-        text = given.get("week_interval")
-        interval = None if text is None else value_of(WEEK_INTERVAL, text, text)
-        anchor = _read_anchor(given["anchor"]) if "anchor" in given else None
-        dom = _read_numbers(DOM, given["dom"]) if "dom" in given else None
+        get = given.get
+        dow, nth, interval, anchor, dom, picked, weeks = _read_days(
+            get("dow"), get("nth"), get("week_interval"), get("anchor"), get("dom")
+        )
         times = day_times = None
         minutes: tuple[int, ...]
         if "times" in given:
-            mask, times = read_times(given["times"])
+            mask, times = _read_times(given["times"])
             minutes = (mask,) * 7
         else:
             minutes = _read_day_times(given["day_times"])
@@ -97,22 +97,16 @@ class Calendar(WallSchedule):
                 f"{write_list(group, DAY_NAMES)}={_write_times(mask)}"
                 for mask, group in group_days(minutes).items()
             )
-            weekdays = tuple(day for day in range(1, 8) if minutes[day - 1])
-        if dom:
-            picked = days.union(map(days.on_clamped_day, dom))
-        else:
-            picked = days.union(days.on_weekday(day - 1, n) for day in weekdays for n in nth or [0])
-        weeks = WallTimes.week_cycle(interval, anchor or EPOCH) if interval else None
-        dow = write_list(list(weekdays), DAY_NAMES) if "dow" in given else None
+            picked = days.by_year(days.union(days.on_weekday(n) for n in range(7) if minutes[n]))
         put = object.__setattr__
-        for name, value in zip(
-            CALENDAR_FIELDS, (dow, nth, interval, anchor, dom, times, day_times), strict=True
-        ):
-            put(self, name, value)
-        put(self, "timezone", zone)
-        put(self, "_zone", load_zone(zone))
-        put(self, "_fixed", True)
-        put(self, "_walls", WallTimes(picked, minutes, weeks=weeks))
+        put(self, "dow", dow)
+        put(self, "nth", nth)
+        put(self, "week_interval", interval)
+        put(self, "anchor", anchor)
+        put(self, "dom", dom)
+        put(self, "times", times)
+        put(self, "day_times", day_times)
+        self._bind(WallTimes(picked, minutes, 1, weeks), zone, True)
 
     @property
     def mode(self) -> Mode:
@@ -147,7 +141,7 @@ def _as_text(value: object) -> str:
     if isinstance(value, time):
         return value.isoformat("auto" if value.second or value.microsecond else "minutes")
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):
-        return ",".join(map(_as_text, value))
+        return ",".join(map(_as_text, islice(value, MAX_SPEC_LENGTH)))  # any more is refused
     return str(value)
 
 
@@ -161,15 +155,44 @@ def broken_rule(names: tuple[str, ...]) -> str | None:
     return None
 
 
-@lru_cache(maxsize=256)
-def read_dow(text: str) -> tuple[int, ...]:
+class _Days(NamedTuple):
+    dow: str | None
+    nth: tuple[int, ...] | None
+    week_interval: int | None
+    anchor: date | None
+    dom: tuple[int, ...] | None
+    picked: days.DaysByYear
+    weeks: tuple[int, int, int] | None
+
+
+@lru_cache(maxsize=512)
+def _read_days(
+    dow: str | None, nth: str | None, week_interval: str | None, anchor: str | None, dom: str | None
+) -> _Days:
+    """The five fields that pick days, in canonical form, and what they pick."""
+    weekdays = [] if dow is None else read_dow(dow)
+    places = None if nth is None else _read_numbers(NTH, nth)
+    interval = (
+        None if week_interval is None else value_of(WEEK_INTERVAL, week_interval, week_interval)
+    )
+    monday = None if anchor is None else _read_anchor(anchor)
+    dates = None if dom is None else _read_numbers(DOM, dom)
+    masks = [days.on_weekday(day - 1, place) for day in weekdays for place in places or [0]]
+    picked = days.by_year(days.union([*masks, *map(days.on_clamped_day, dates or ())]))
+    weeks = WallTimes.week_cycle(interval, monday or EPOCH) if interval else None
+    return _Days(
+        write_list(weekdays, DAY_NAMES) or None, places, interval, monday, dates, picked, weeks
+    )
+
+
+def read_dow(text: str) -> list[int]:
     """The ISO numbers of the days named."""
     found: set[int] = set()
     for item in text.split(","):
         start, dash, end = DOW_ALIASES.get(item, item).partition("-")
         first = value_of(DOW, start, text)
         found.update(expand(DOW, first, value_of(DOW, end, text) if dash else first))
-    return tuple(sorted(found))
+    return sorted(found)
 
 
 def _read_numbers(field: Field, text: str) -> tuple[int, ...]:
@@ -187,8 +210,8 @@ def _read_anchor(text: str) -> date:
     raise refusal("anchor", text, "anchor")
 
 
-@lru_cache(maxsize=256)
-def read_times(text: str) -> tuple[int, str]:
+@lru_cache(maxsize=2048)
+def _read_times(text: str) -> tuple[int, str]:
     """A mask with a bit for each minute of the day named, and the canonical text."""
     mask = 0
     for item in text.split(","):
@@ -214,7 +237,7 @@ def _read_day_times(text: str) -> tuple[int, ...]:
         if group.count("=") != 1:
             raise refusal("day_times", group, "group")
         dow, times = group.split("=")
-        weekdays, (mask, _) = read_dow(dow), read_times(times)
+        weekdays, (mask, _) = read_dow(dow), _read_times(times)
         for day in weekdays:
             minutes[day - 1] |= mask
     return tuple(minutes)

@@ -25,7 +25,7 @@ from relay_schedule.grammar import (
 )
 from relay_schedule.text import expand, pattern, rewrite, tidy, value_of, write_list
 from relay_schedule.wall import WallTimes
-from relay_schedule.zones import load_zone, zone_name
+from relay_schedule.zones import zone_name
 
 
 class Picked(NamedTuple):
@@ -64,13 +64,12 @@ class Cron(WallSchedule):
         if not picked & month.days:
             raise refusal("spec", text, "never")
         expression = f"{minute.text} {hour.text} {dom.text} {month.text} {dow.text}"
-        put = object.__setattr__
-        put(self, "expression", expression if second.mask == 1 else f"{second.text} {expression}")
-        put(self, "timezone", zone)
-        put(self, "_zone", load_zone(zone))
-        put(self, "_fixed", not (minute.star or hour.star))
+        if second.mask != 1:
+            expression = f"{second.text} {expression}"
+        object.__setattr__(self, "expression", expression)
         minutes = (minute.mask * hour.mask,) * 7
-        put(self, "_walls", WallTimes(picked, minutes, month.mask, second.mask))
+        walls = WallTimes(days.by_year(picked, month.mask), minutes, second.mask)
+        self._bind(walls, zone, not (minute.star or hour.star))
 
     def _text(self) -> str:
         return self.expression
@@ -94,14 +93,19 @@ def split_fields(text: str) -> list[str]:
     return words
 
 
-def read_fields(words: list[str]) -> list[Picked]:
+def read_fields(words: list[str]) -> tuple[Picked, ...]:
     """Read five or six fields as six."""
-    if len(words) == 5:
-        words = ["0", *words]
-    return list(map(_read_field, range(6), words))
+    return (
+        _read_field(0, words[0] if len(words) == 6 else "0"),
+        _read_field(1, words[-5]),
+        _read_field(2, words[-4]),
+        _read_field(3, words[-3]),
+        _read_field(4, words[-2]),
+        _read_field(5, words[-1]),
+    )
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=4096)
 def _read_field(position: int, text: str) -> Picked:
     field = CRON_FIELDS[position]
     known = SPECIALS.get(field.name, {})
@@ -109,7 +113,7 @@ def _read_field(position: int, text: str) -> Picked:
         text = "*"
     found: set[int] = set()
     tokens = set()
-    for item in dict.fromkeys(text.split(",")):
+    for item in text.split(","):
         if item in known:
             tokens.add(known[item])
         else:
@@ -119,7 +123,8 @@ def _read_field(position: int, text: str) -> Picked:
         picks: list[int | str] = [*values, *specials]
         mask = days.union(day_mask(field, pick) for pick in picks)
     else:
-        mask = sum(1 << n * (60 if field is HOUR else 1) for n in values)
+        spacing = 60 if field is HOUR else 1
+        mask = sum([1 << n * spacing for n in values])
     in_months = days.union(map(days.in_month, values)) if field is MONTH else 0
     spelling = ",".join(filter(None, [_write(field, values, star), *specials]))
     return Picked(spelling, star, values, specials, mask, in_months)

@@ -6,33 +6,69 @@ schedule that never fires has an empty mask. Weekdays count from Monday, 0, as i
 """
 
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, lru_cache
+from itertools import accumulate
 
 BITS_PER_SHAPE = 32
 SHAPES = [(length, first) for length in range(28, 32) for first in range(7)]
 _LENGTHS = (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 
 
-def _cycle() -> list[tuple[int, ...]]:
-    @cache
-    def year_of(first: int, leap: bool) -> tuple[int, ...]:
-        offsets = [0]
-        for month, length in enumerate(_LENGTHS, 1):
-            length += leap and month == 2
-            offsets.append(SHAPES.index((length, first)) * BITS_PER_SHAPE)
-            first = (first + length) % 7
-        return tuple(offsets)
+def _lengths(leap: bool) -> list[int]:
+    return [length + (leap and month == 2) for month, length in enumerate(_LENGTHS, 1)]
 
+
+def _cycle() -> list[tuple[int, tuple[int, ...]]]:
+    starts = [(0, *accumulate(_lengths(leap), initial=-1)) for leap in (False, True)]
     years, first = [], 5  # 1 January 2000 was a Saturday
     for year in range(400):
         leap = year % 4 == 0 and year not in (100, 200, 300)
-        years.append(year_of(first, leap))
+        years.append((7 * leap + first, starts[leap]))
         first = (first + 365 + leap) % 7
     return years
 
 
-OFFSETS = _cycle()
-"""`OFFSETS[year % 400][month]` is where that month's 32 bits start in a day mask."""
+YEARS = _cycle()
+"""`YEARS[year % 400]` is the year's shape, and for each month what to add to a day's number to
+count it from 1 January, 0. The shape is the first weekday, plus 7 in a leap year."""
+
+
+@cache
+def _layout(year_shape: int) -> list[tuple[int, int, int]]:
+    """For each month: its bit, where its days are in a day mask, and where in the year."""
+    leap, first = divmod(year_shape, 7)
+    lengths = _lengths(bool(leap))
+    return [
+        (1 << month, SHAPES.index((length, (first + start) % 7)) * BITS_PER_SHAPE + 1, start)
+        for month, length, start in zip(
+            range(1, 13), lengths, accumulate([0, *lengths]), strict=False
+        )
+    ]
+
+
+class DaysByYear:
+    """For each of the 14 shapes of a year, a bit for each picked day, worked out on first use."""
+
+    __slots__ = ("_days", "_months", "known")
+
+    def __init__(self, days: int, months: int) -> None:
+        self._days, self._months = days, months
+        self.known: list[int | None] = [None] * 14
+
+    def of(self, year_shape: int) -> int:
+        if (picked := self.known[year_shape]) is None:
+            picked = 0
+            for month, offset, start in _layout(year_shape):
+                if self._months & month:
+                    picked |= (self._days >> offset & 0x7FFF_FFFF) << start
+            self.known[year_shape] = picked
+        return picked
+
+
+@lru_cache(maxsize=1024)
+def by_year(days: int, months: int = -1) -> DaysByYear:
+    """Lay a day mask out over whole years, in the months whose bits are set."""
+    return DaysByYear(days, months)
 
 
 def _mask(pick: Callable[[int, int], Iterable[int]]) -> int:

@@ -25,11 +25,16 @@ def describe(schedule: Schedule) -> str:
 
 
 def _interval(interval: Interval) -> str:
+    minutes, seconds = divmod(int(interval.every.total_seconds()), 60)
     length = write_length(interval.every)
-    text = f"Every {length.removeprefix('1 ') if length.count(' ') == 1 else length}"
-    if interval.every.days:
-        text = "Every 24 hours" if text == "Every day" else text
-        text += " of elapsed time"
+    if not seconds and minutes % 60 and minutes < 180:
+        text = _every(minutes, "minute")
+    elif not seconds and not minutes % 60 and minutes <= 48 * 60:
+        text = _every(minutes // 60, "hour")
+    else:
+        text = "every second" if length == "1 second" else f"every {length}"
+        text += " of elapsed time" if interval.every.days else ""
+    text = text.capitalize()
     if interval.origin:
         text += f", in step with {interval.origin.replace(tzinfo=None)} UTC"
     return text
@@ -47,7 +52,7 @@ def _calendar(value: Calendar) -> str:
         if max(map(abs, value.dom)) > 28:
             text += ", or the nearest day that a shorter month has"
         return text
-    weekdays = list(read_dow(cast(str, value.dow)))
+    weekdays = read_dow(cast(str, value.dow))
     if value.nth:
         names = _join(map(_day_name, weekdays))
         places = _join(map(_place, value.nth))
@@ -65,7 +70,7 @@ def _cron(cron: Cron) -> str:
     second, minute, hour, dom, month, dow = read_fields(cron.expression.lower().split())
     times, listed = _cron_times(second.values, minute.values, hour.values)
     days = _cron_days(dom, month, dow)
-    return times if days == "every day" and not listed else f"{times} {days}"
+    return f"{times} {days}" if listed else times + f" {days}".removeprefix(" every day")
 
 
 def _cron_times(seconds: list[int], minutes: list[int], hours: list[int]) -> tuple[str, bool]:
@@ -89,15 +94,16 @@ def _cron_times(seconds: list[int], minutes: list[int], hours: list[int]) -> tup
     if once_an_hour and seconds == minutes == [0]:
         return "every hour on the hour", False
 
+    hourly = " of every hour" if hours[1:] else ""
     if seconds == [0]:
-        text = _cycle(minutes, "minute") or f"at {_numbered(minutes, 'minute')} of every hour"
+        text = _cycle(minutes, "minute") or f"at {_numbered(minutes, 'minute')}{hourly}"
     elif len(minutes) == 60:
         text = _cycle(seconds, "second") or f"at {_numbered(seconds, 'second')} of every minute"
     else:
         text = _cycle(seconds, "second") or f"at {_numbered(seconds, 'second')}"
-        text += f" during {_numbered(minutes, 'minute')} of every hour"
+        text += f" during {_numbered(minutes, 'minute')}{hourly}"
     if len(hours) < 24:
-        stretches = (f"from {clock(run[0], 0)} to {clock(run[-1], -1)}" for run in runs(hours, 2))
+        stretches = (f"from {clock(a, 0)} to {clock(b, -1)}" for a, b in runs(hours, 2))
         text += f" {_join(stretches)}"
     return text, False
 
@@ -124,6 +130,8 @@ def _cron_days(dom: Picked, month: Picked, dow: Picked) -> str:
     dates += [_special_date(token) for token in dom.specials]
     numbers = dom.values + [int(token[:-1]) for token in dom.specials if token[0] != LAST]
     by_date = f"on the {_join(dates)} {of_months}{'' if months else _has_one(numbers, 28)}"
+    if dom.values == list(range(1, 32, 2)) and not dom.specials:
+        by_date = f"on the odd-numbered days {of_months}"
     if any_weekday:
         return by_date
     if not both:
@@ -164,11 +172,8 @@ def _clock(hour: int, minute: int, second: int | None = None) -> str:
 def _cycle(values: list[int], unit: str) -> str | None:
     """Say "every n" of seconds or minutes that start at 0 and stay evenly spaced past 59."""
     step = 60 // len(values)
-    return (
-        _every(step, unit)
-        if step < 60 and values == list(range(0, 60, step)) and not 60 % step
-        else None
-    )
+    even = step < 60 and step * len(values) == 60 and values == list(range(0, 60, step))
+    return _every(step, unit) if even else None
 
 
 def _every(step: int, unit: str) -> str:
@@ -180,10 +185,7 @@ def _numbered(values: list[int], unit: str) -> str:
 
 
 def _ranges(values: list[int], name: Callable[[int], str]) -> list[str]:
-    return [
-        f"{name(run[0])} through {name(run[-1])}" if run[1:] else name(run[0])
-        for run in runs(values)
-    ]
+    return [name(a) if a == b else f"{name(a)} through {name(b)}" for a, b in runs(values)]
 
 
 def _join(parts: Iterable[str], word: str = "and") -> str:

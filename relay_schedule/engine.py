@@ -11,24 +11,26 @@ Datetimes of one zone compare and add by wall time, and adding resets `fold`. Th
 """
 
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import MAXYEAR, UTC, datetime, timedelta, timezone, tzinfo
 from itertools import chain, takewhile
 
+from relay_schedule.days import union
 from relay_schedule.schedule import Schedule
-from relay_schedule.wall import WallTimes
+from relay_schedule.wall import WallTimes, below, day_of_year
 from relay_schedule.zones import (
     DAY,
+    LAST_INSTANT,
     SECOND,
     at_instant,
     change_at,
-    change_within,
+    changes_near,
+    in_range,
     instant,
+    load_zone,
+    naive,
     offset_of,
+    unsteady_days,
 )
-
-_TWO_DAYS = 2 * DAY
-_TICK = timedelta(microseconds=1)
-_LAST_INSTANT = instant(datetime.max.replace(tzinfo=UTC))
 
 
 class WallSchedule(Schedule):
@@ -40,23 +42,32 @@ class WallSchedule(Schedule):
     _zone: tzinfo
     _fixed: bool
 
+    def _bind(self, walls: WallTimes, zone: str, fixed: bool) -> None:
+        put = object.__setattr__
+        put(self, "timezone", zone)
+        put(self, "_walls", walls)
+        put(self, "_zone", load_zone(zone))
+        put(self, "_fixed", fixed)
+
     def next_after(self, moment: datetime, /) -> datetime | None:
         zone = self._zone
         try:
-            if moment.tzinfo is not zone:
-                offset_of(moment)
+            if converted := moment.tzinfo is not zone:
+                if moment.utcoffset() is None:
+                    raise naive(moment)
                 moment = moment.astimezone(zone)
             found = self._walls.after(moment)
             if zone is UTC:
                 return found
-            offset = zone.utcoffset
             # A skipped or repeated wall time has another offset than the same time a day later.
+            # Starting in one matters unless it is a first pass and the schedule has no second.
+            offset = zone.utcoffset
             if (
                 found
                 and found.year > 1
                 and not moment.fold
                 and offset(found) == offset(found + DAY)
-                and (self._fixed or offset(moment) == offset(moment + DAY))
+                and ((converted and self._fixed) or offset(moment) == offset(moment + DAY))
             ):
                 return found
         except (OverflowError, AttributeError):
@@ -64,8 +75,8 @@ class WallSchedule(Schedule):
         return self._next_near_change(moment)
 
     def _next_near_change(self, moment: datetime) -> datetime | None:
-        walls, wall = self._walls, self._local(moment)
-        if instant(wall) > instant(moment) and wall in walls and not wall.microsecond:
+        walls, wall = self._walls, in_range(moment, self._zone)
+        if instant(wall) > instant(moment) and wall in walls:
             return wall  # `moment` is before the first wall time that can be written
         if repeat := change_at(wall):
             found = walls.after(wall)
@@ -79,14 +90,14 @@ class WallSchedule(Schedule):
         while found := walls.after(wall):
             change = change_at(found)
             if not (change and change.skipped):
-                return found if instant(found) <= _LAST_INSTANT else None
+                return found if instant(found) <= LAST_INSTANT else None
             if self._fixed:
                 return change.end
             wall = change.end - SECOND
         return None
 
     def previous_before(self, moment: datetime, /) -> datetime | None:
-        walls, wall = self._walls, self._local(moment)
+        walls, wall = self._walls, in_range(moment, self._zone)
         if self._zone is UTC:
             return walls.before(wall)
         if wall.fold and (repeat := change_at(wall)):
@@ -105,17 +116,6 @@ class WallSchedule(Schedule):
             wall = change.start
         return None
 
-    def _local(self, moment: datetime) -> datetime:
-        """The wall time at an instant, or the nearest that years 1 to 9999 can hold."""
-        since_start = instant(moment)
-        if wall := at_instant(since_start, self._zone):
-            return wall
-        if since_start < _TWO_DAYS:
-            first = datetime.min.replace(tzinfo=self._zone)
-            return first - min(instant(first), timedelta())
-        last = datetime.max.replace(tzinfo=self._zone)
-        return last - max(instant(last) - _LAST_INSTANT, timedelta())
-
     def occurrences(self, after: datetime, until: datetime | None = None) -> Iterator[datetime]:
         offset_of(after)
         found = chain.from_iterable(self._batches(after))
@@ -125,28 +125,26 @@ class WallSchedule(Schedule):
         return takewhile(until.replace(tzinfo=timezone(offset_of(until))).__ge__, found)
 
     def _batches(self, cursor: datetime) -> Iterator[Iterable[datetime]]:
-        """Step through a day with a clock change; add a table of times to any other midnight."""
-        walls, in_utc = self._walls, self._zone is UTC
+        """Step through a day on which a clock change may matter; take other days a year at once."""
+        walls, zone, minutes = self._walls, self._zone, union(self._walls.minutes)
         while found := self.next_after(cursor):
             yield (found,)
-            cursor = found
-            today = datetime(found.year, found.month, found.day, tzinfo=self._zone)
-            if not (in_utc or _is_steady(today)):
+            cursor, today = found, day_of_year(found)
+            if unsteady_days(zone, found.year, minutes) >> today & 1:
                 continue
-            minutes, seconds = walls.spans()
-            for minute in minutes[today.weekday()]:
-                if (start := today + minute) + seconds[-1] > found:
-                    yield filter(found.__lt__, map(start.__add__, seconds))
-            for midnight in walls.midnights_after(today):
-                if not (in_utc or _is_steady(midnight)):
-                    cursor = today + (DAY - _TICK)
+            yield walls.rest_of_day(found)
+            for year in range(found.year, MAXYEAR + 1):
+                days = walls.days_of(year)
+                if year == found.year:
+                    days -= below(days, today + 1)
+                if zone is not UTC and (risky := days & unsteady_days(zone, year, minutes)):
+                    stop = (risky & -risky).bit_length() - 1
+                    yield walls.on_days(year, below(days, stop), zone)
+                    last = walls.before(datetime(year, 1, 1, tzinfo=zone) + stop * DAY)
+                    cursor = max(found, last or found)  # the last one yielded
                     break
-                today = midnight
-                if walls.seconds == 1:
-                    yield map(today.__add__, minutes[today.weekday()])
-                else:
-                    for minute in minutes[today.weekday()]:
-                        yield map((today + minute).__add__, seconds)
+                if days:
+                    yield walls.on_days(year, days, zone)
             else:
                 return
 
@@ -154,25 +152,21 @@ class WallSchedule(Schedule):
         end = instant(until)
         if not (first := self.next_after(after)) or instant(first) > end:
             return 0
-        walls, last = self._walls, self._local(until)
+        walls, last = self._walls, in_range(until, self._zone)
         if self._fixed and last.fold and (repeat := change_at(last)):
             last = repeat.end - SECOND
         total = 1 + walls.count(first, last)
         if self._zone is UTC:
             return total
         # That counted each wall time once. Put it right at each change between the two instants.
-        day = first.replace(fold=0)
-        for _ in range(min((last - first).days + 2, (day.max.date() - day.date()).days)):
-            if day.utcoffset() != (day + DAY).utcoffset():
-                change = change_within(day, DAY)
-                at = instant(change.end if change.skipped else change.start.replace(fold=1))
-                if instant(first) < at <= end:
-                    inside = walls.count(change.start - SECOND, change.end - SECOND)
-                    if change.skipped:
-                        total += (self._fixed and inside > 0 and change.end not in walls) - inside
-                    elif not self._fixed:
-                        total += inside
-            day += DAY
+        for change in changes_near(first, last):
+            at = instant(change.end if change.skipped else change.start.replace(fold=1))
+            if instant(first) < at <= end:
+                inside = walls.count(change.start - SECOND, change.end - SECOND)
+                if change.skipped:
+                    total += (self._fixed and inside > 0 and change.end not in walls) - inside
+                elif not self._fixed:
+                    total += inside
         return total
 
     def matches(self, moment: datetime, /) -> bool:
@@ -194,11 +188,3 @@ class WallSchedule(Schedule):
 
     def _gap_below(self, limit: timedelta) -> timedelta | None:
         return next((gap for gap in self._walls.gaps() if gap < limit), None)
-
-
-def _is_steady(midnight: datetime) -> bool:
-    """Whether each wall time of this day is sure to happen exactly once."""
-    try:
-        return midnight.utcoffset() == (midnight + _TWO_DAYS).utcoffset()
-    except OverflowError:
-        return False

@@ -38,6 +38,10 @@ def near_miss(word: str, known: Iterable[str]) -> str | None:
     if not 3 <= len(word) <= MAX_QUOTED_LENGTH:
         return None
     slips = _slips(word)
+
+    def is_close(other: str) -> bool:
+        return abs(len(other) - len(word)) <= 1 and not slips.isdisjoint(_slips(other))
+
     ranked = []
     for name in known:
         whole = name.lower()
@@ -46,7 +50,7 @@ def near_miss(word: str, known: Iterable[str]) -> str | None:
             ranked.append((0, name))
         elif last.startswith(word):
             ranked.append((1, name))
-        elif len(last) >= 3 and slips & (_slips(whole) | _slips(last)):
+        elif len(last) >= 3 and (is_close(whole) or is_close(last)):
             ranked.append((2, name))
     return min(ranked)[1] if ranked else None
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from itertools import count, takewhile
 
 import attrs
 
@@ -11,8 +10,9 @@ from relay_schedule.errors import ScheduleError, near_miss, refusal
 from relay_schedule.grammar import MAX_INTERVAL_DAYS, UNITS
 from relay_schedule.schedule import Schedule
 from relay_schedule.text import pattern, rewrite, tidy
-from relay_schedule.zones import SECOND, at_instant, instant, load_zone, zone_name
+from relay_schedule.zones import SECOND, at_instant, in_range, instant, load_zone, zone_name
 
+_END = datetime.max.replace(tzinfo=UTC)
 _FRACTION_DIGITS = 9
 _SCALE = 1000 * 10**_FRACTION_DIGITS  # units are in milliseconds
 
@@ -79,7 +79,7 @@ def _origin(origin: datetime | None) -> datetime | None:
     raise refusal("origin", str(origin), "origin")
 
 
-@attrs.frozen
+@attrs.frozen(init=False)
 class Interval(Schedule):
     """Fires each time `every` has elapsed. A day is 24 hours, whatever the clocks do.
 
@@ -88,9 +88,16 @@ class Interval(Schedule):
     `t + every` and `matches` is always true. The zone only sets how results are shown.
     """
 
-    every: timedelta = attrs.field(converter=_length)
-    origin: datetime | None = attrs.field(default=None, converter=_origin, kw_only=True)
-    timezone: str = attrs.field(default="UTC", converter=zone_name, kw_only=True)
+    every: timedelta
+    origin: datetime | None = None
+    timezone: str = "UTC"
+
+    def __init__(
+        self, every: timedelta | str, *, origin: datetime | None = None, timezone: str = "UTC"
+    ) -> None:
+        object.__setattr__(self, "every", _length(every))
+        object.__setattr__(self, "origin", _origin(origin))
+        object.__setattr__(self, "timezone", zone_name(timezone))
 
     def _on_or_before(self, moment: datetime) -> timedelta:
         at = instant(moment)
@@ -107,12 +114,12 @@ class Interval(Schedule):
 
     def occurrences(self, after: datetime, until: datetime | None = None) -> Iterator[datetime]:
         start, zone = self._on_or_before(after), load_zone(self.timezone)
-        steps = count(1) if until is None else range(1, self.count(after, until) + 1)
-        found = (at_instant(start + n * self.every, zone) for n in steps)
-        return filter(None, takewhile(bool, found))
+        steps = range(1, self.count(after, _END if until is None else until) + 1)
+        return filter(None, (at_instant(start + n * self.every, zone) for n in steps))
 
     def count(self, after: datetime, until: datetime) -> int:
-        return max((instant(until) - self._on_or_before(after)) // self.every, 0)
+        end = instant(in_range(until, load_zone(self.timezone)))
+        return max((end - self._on_or_before(after)) // self.every, 0)
 
     def matches(self, moment: datetime, /) -> bool:
         second = instant(moment) // SECOND

@@ -8,6 +8,8 @@ from typing import Self
 
 import attrs
 
+from relay_schedule.zones import offset_of
+
 
 class Schedule(ABC):
     """A `Cron`, an `Interval` or a `Calendar`: frozen, hashable and safe to share.
@@ -45,6 +47,7 @@ class Schedule(ABC):
 
         None if no clock change moved it.
         """
+        offset_of(occurrence)
         return None
 
     def describe(self) -> str:

@@ -1,6 +1,7 @@
 """Read text by the grammar: spaces, patterns, single values and ranges."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 
 from relay_schedule.errors import ScheduleError, near_miss, refusal
@@ -50,32 +51,29 @@ def value_of(field: Field, word: str, whole: str) -> int:
 
 def expand(field: Field, first: int, last: int, step: int = 1) -> list[int]:
     """List a range, which wraps round the end of the field if `last` comes before `first`."""
-    if last < first:
-        last += field.period
-    return [(n - field.low) % field.period + field.low for n in range(first, last + 1, step)]
+    if first <= last < field.low + field.period:
+        return list(range(first, last + 1, step))
+    stop = last + 1 + field.period * (last < first)
+    return [(n - field.low) % field.period + field.low for n in range(first, stop, step)]
 
 
-def runs(values: list[int], shortest: int = 3) -> list[list[int]]:
-    """Group sorted numbers: `shortest` or more in a row form one group, any other is alone."""
-    groups: list[list[int]] = []
-    for value in values:
-        if groups and groups[-1][-1] == value - 1:
-            groups[-1].append(value)
-        else:
-            groups.append([value])
-    return [
-        run
-        for group in groups
-        for run in ([group] if len(group) >= shortest else [[n] for n in group])
-    ]
+def runs(values: list[int], shortest: int = 3) -> Iterator[tuple[int, int]]:
+    """The ends of each run of `shortest` or more in sorted numbers. Any other number is its own."""
+    start = 0
+    for stop, value in enumerate(values, 1):
+        if stop == len(values) or values[stop] != value + 1:
+            if stop - start >= shortest:
+                yield values[start], value
+            else:
+                for alone in values[start:stop]:
+                    yield alone, alone
+            start = stop
 
 
 def write_list(values: list[int], names: tuple[str, ...] = ()) -> str:
     """Write sorted numbers as a list of values and ranges, by their short names if given."""
-
-    def word(n: int) -> str:
-        return names[n - 1][:3] if names else str(n)
-
-    return ",".join(
-        f"{word(run[0])}-{word(run[-1])}" if run[1:] else word(run[0]) for run in runs(values)
-    )
+    items = []
+    for first, last in runs(values):
+        start, end = (names[first - 1][:3], names[last - 1][:3]) if names else (first, last)
+        items.append(f"{start}" if first == last else f"{start}-{end}")
+    return ",".join(items)

@@ -182,7 +182,6 @@ DECLARE
     spec text COLLATE "C" := pgrelay._spec_tidy('spec', coalesce(p_spec, ''));
     named text COLLATE "C";
     split integer;
-    fields text[] COLLATE "C";
 BEGIN
     timezone := CASE WHEN p_timezone IS NULL OR p_timezone = 'UTC' COLLATE "C"
         THEN 'UTC' ELSE pgrelay._spec_zone(p_timezone) END;
@@ -200,14 +199,7 @@ BEGIN
     IF spec = '' THEN
         PERFORM pgrelay._spec_refuse('spec', NULL, 'empty');
     ELSIF starts_with(spec, '(') THEN
-        fields := regexp_match(pgrelay._spec_rewrite('calendar', spec), pgrelay._spec_pattern('calendar'));
-        IF fields IS NULL THEN
-            PERFORM pgrelay._spec_refuse('spec', spec, 'calendar');
-        END IF;
-        FOR n IN 1 .. 7 LOOP
-            fields[n] := btrim(nullif(fields[n], ''), '"');
-        END LOOP;
-        PERFORM pgrelay._check_calendar(fields);
+        PERFORM pgrelay._check_calendar(pgrelay._calendar_fields(spec));
     ELSIF spec ~ pgrelay._spec_pattern('interval_form') THEN
         split := nullif(strpos(spec, ' from '), 0);
         every_seconds := pgrelay._check_length(coalesce(left(spec, split - 1), spec));

@@ -6,6 +6,31 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN p_text = '' THEN '{""}' ELSE string_to_array(p_text, p_separator) END
 $$;
 
+-- The seven fields of the composite's text. Capturing them with the pattern would take longer than
+-- all the rest of the check.
+CREATE OR REPLACE FUNCTION pgrelay._calendar_fields(p_spec text) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    rest text := pgrelay._spec_rewrite('calendar', p_spec);
+    size integer;
+    fields text[];
+BEGIN
+    IF rest !~ pgrelay._spec_pattern('calendar') THEN
+        PERFORM pgrelay._spec_refuse('spec', p_spec, 'calendar');
+    END IF;
+    rest := substr(rest, 2, length(rest) - 2) || ',';
+    FOR n IN 1 .. 7 LOOP
+        size := CASE left(rest, 1)
+            WHEN '"' THEN strpos(substr(rest, 2), '"') + 1
+            WHEN '{' THEN strpos(rest, '}')
+            ELSE strpos(rest, ',') - 1 END;
+        fields[n] := btrim(nullif(left(rest, size), ''), '"');
+        rest := substr(rest, size + 2);
+    END LOOP;
+    RETURN fields;
+END
+$$;
+
 CREATE OR REPLACE FUNCTION pgrelay._check_dow(p_text text) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 DECLARE

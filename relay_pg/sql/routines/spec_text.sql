@@ -42,7 +42,9 @@ BEGIN
         SELECT name
         FROM unnest(p_known) AS name, lower(name COLLATE "C") AS whole, split_part(whole, '/', -1) AS part
         WHERE starts_with(part, word)
-           OR length(part) >= 3 AND slips && (pgrelay._spec_slips(whole) || pgrelay._spec_slips(part))
+           OR length(part) >= 3 AND (
+               abs(length(whole) - length(word)) <= 1 AND slips && pgrelay._spec_slips(whole)
+               OR abs(length(part) - length(word)) <= 1 AND slips && pgrelay._spec_slips(part))
         ORDER BY part = word DESC, starts_with(part, word) DESC, name COLLATE "C"
         LIMIT 1);
 END
