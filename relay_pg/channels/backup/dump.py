@@ -3,6 +3,7 @@
 import gzip
 import os
 import socket
+import tarfile
 import time
 import zlib
 from collections.abc import Mapping
@@ -173,6 +174,9 @@ def _read_through(programs: Programs, options: BackupOptions, dump: Path, watch:
     """Prove that the dump can be read to its end."""
     doing = "Reading back {}"
     try:
+        if options.format == "tar":  # pg_restore does not notice if the last table is cut short.
+            with tarfile.open(dump, "r:") as archive:
+                archive.getmembers()
         if options.format != "plain":
             with started(programs, "pg_restore", [f"--file={os.devnull}", dump]) as child:
                 child.wait(lambda: watch(doing, dump))
@@ -184,5 +188,5 @@ def _read_through(programs: Programs, options: BackupOptions, dump: Path, watch:
                 watch(doing, dump)
         if _LAST_WORDS not in tail[-1000:]:
             raise RelayError("it ends too soon")
-    except (RelayError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+    except (RelayError, EOFError, gzip.BadGzipFile, tarfile.TarError, zlib.error) as error:
         raise RelayError(f"The dump cannot be read back, so it was not kept: {error}") from None
