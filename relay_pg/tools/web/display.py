@@ -1,6 +1,7 @@
 """Values as people read them. These are the templates' filters."""
 
 import json
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
@@ -9,6 +10,7 @@ from rich import filesize
 
 from relay_pg import Job
 from relay_pg.tools.web.presets import parsed
+from relay_schedule import Schedule
 from relay_schedule.zones import load_zone, zone_names
 
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
@@ -59,7 +61,7 @@ def relative(moment: datetime) -> str:
 
 
 def _in_units(seconds: int) -> str:
-    parts = []
+    parts: list[str] = []
     for unit, length in _UNITS:
         count, seconds = divmod(seconds, length)
         if count or parts:
@@ -67,10 +69,14 @@ def _in_units(seconds: int) -> str:
     return " ".join(parts[:2]).strip()
 
 
-def describe(job: Job) -> str:
+def in_words(schedule: Schedule) -> str:
     """The schedule in English. The zone is shown beside it, so it is left out."""
+    return schedule.describe().removesuffix(f" ({schedule.timezone} time)")
+
+
+def describe(job: Job) -> str:
     if schedule := parsed(job.schedule, job.timezone):
-        return schedule.describe().removesuffix(f" ({job.timezone} time)")
+        return in_words(schedule)
     return "This version of relay-pg cannot read the schedule"
 
 
@@ -93,17 +99,14 @@ def gist(result: Any) -> str:
     return json.dumps(result, ensure_ascii=False)[:80]
 
 
-def code_spans(message: str) -> list[tuple[str, bool]]:
-    """The message's pieces, and whether each stood between backticks."""
-    pieces = message.split("`") if message.count("`") % 2 == 0 else [message]
-    return [(piece, index % 2 == 1) for index, piece in enumerate(pieces)]
+def code_spans(message: str, prefix: str) -> list[str]:
+    """The message in pieces, of which every second one stood between backticks."""
+    return re.split(f"`({prefix}[^`]*)`", message)
 
 
+_NAMED = (stamp, span, relative, in_words, describe, tone, label, pretty, gist, code_spans)
 FILTERS: dict[str, Callable[..., Any]] = {
     "size": filesize.decimal,
     "number": "{:,}".format,
-    **{
-        f.__name__: f
-        for f in (stamp, span, relative, describe, tone, label, pretty, gist, code_spans)
-    },
+    **{function.__name__: function for function in _NAMED},
 }

@@ -8,6 +8,7 @@ from relay_pg.tools.web import presets
 from relay_pg.tools.web.actions import require_job
 from relay_pg.tools.web.database import access, change, may_manage, relay
 from relay_pg.tools.web.form import ADHOC, BackupForm, JobForm, form_of, posted_form
+from relay_schedule import parse
 from relay_schedule.zones import zone_names
 
 routes = Blueprint("editor", __name__)
@@ -49,7 +50,9 @@ def preview() -> dict[str, str]:
     job = require_job(relay(), request.form["name"]) if "id" in request.form else None
     spec, runs = posted_form(request.form).preview(job)
     skip = max(request.form.get("skip", 0, type=int), 0)
-    return {"spec": spec, "html": render_template("preview.html", spec=spec, runs=runs, skip=skip)}
+    schedule = parse(spec, runs.schedule.timezone)
+    html = render_template("preview.html", spec=spec, schedule=schedule, runs=runs, skip=skip)
+    return {"spec": spec, "html": html}
 
 
 @routes.post("/job/new")

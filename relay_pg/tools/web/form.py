@@ -65,7 +65,7 @@ class JobForm:
 
     def definition(self, job: Job | None) -> JobDefinition:
         """The arguments of `schedule_job` that make this of `job`, or that create a new one."""
-        options = _definition(job) if job else {"name": self.fields["name"]}
+        options: dict[str, Any] = _definition(job) if job else {"name": self.fields["name"]}
         options |= self._timing(job)
         for name in _OPTIONS:
             if name not in ("payload", "timezone", *_TIMES) and self.touched(name):
@@ -216,7 +216,7 @@ def _whole_number(name: str, text: str) -> int:
 def _instant(name: str, text: str, zone: str) -> datetime | None:
     if not text:
         return None
-    try:
-        return datetime.fromisoformat(text).replace(tzinfo=display.zone(zone)).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise InvalidInputError(f"{name}: this is not a date and time. Pick one.") from None
+    with suppress(ValueError):
+        if 1900 < (wall := datetime.fromisoformat(text)).year < 9999:
+            return wall.replace(tzinfo=display.zone(zone)).astimezone(UTC)
+    raise InvalidInputError(f"{name}: this is not a time in the years 1901 to 9998. Pick one.")

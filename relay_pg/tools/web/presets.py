@@ -158,8 +158,7 @@ def _read_calendar(calendar: Calendar) -> dict[str, str]:
         groups = (group.split("=") for group in calendar.day_times.split(";"))
         times = {day: at.replace(",", ", ") for dow, at in groups for day in _days(dow)}
         return {"preset": "day_times"} | {f"times_{day}": times.get(day, "") for day in DAYS}
-    if "," in (time := str(calendar.times)):
-        return {}
+    time = str(calendar.times).replace(",", ", ")
     days = _days(calendar.dow) if calendar.dow else []
     match calendar:
         case Calendar(dom=(-1,)):

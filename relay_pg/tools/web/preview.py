@@ -35,7 +35,7 @@ class Month:
 
 @attrs.frozen
 class Preview:
-    """A schedule's runs after `now`.
+    """A schedule's runs after `now`. An interval has the origin of its grid filled in.
 
     Attributes:
         first: Replaces the first occurrence, as a job's `first_run_at` does.

@@ -8,13 +8,13 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any, cast
+from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from flask import Flask
 from jinja2 import StrictUndefined
 from waitress import wasyncore
-from waitress.server import BaseWSGIServer, create_server
+from waitress.server import create_server
 
 from relay_pg.errors import InvalidInputError
 from relay_pg.tools.web import actions, display, editor, errors, pages
@@ -94,7 +94,7 @@ def _origin(url: str) -> str:
 def _running(app: Flask, listener: socket.socket) -> Iterator[None]:
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # It warns of every short wait.
     sockets: dict[int, Any] = {}
-    server = create_server(
+    server: Any = create_server(
         app,
         map=sockets,
         sockets=[listener],
@@ -104,7 +104,6 @@ def _running(app: Flask, listener: socket.socket) -> Iterator[None]:
         max_request_body_size=2 * _MOST_BYTES,
         ident="relay-pg",
     )
-    server = cast(BaseWSGIServer, server)
     thread = threading.Thread(target=server.run, name="relay-pg web", daemon=True)
     thread.start()
     try:

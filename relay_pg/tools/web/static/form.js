@@ -49,7 +49,7 @@ function clearProblem() {
 
 function showProblem({ field, message }) {
   clearProblem();
-  const named = field && element(field);
+  const named = field && element(field === "times" ? "time" : field);
   const culprit = named?.matches("[name]") && !named.closest("[hidden]") ? named : null;
   element("problem").textContent = `Nothing was saved. ${message}`;
   element("problem").hidden = false;

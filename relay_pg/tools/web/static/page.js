@@ -4,19 +4,22 @@ const POLL_MS = 3000;
 const UNREACHABLE = "relay-pg did not answer. Check that it is still running.";
 const $ = (selector) => document.querySelector(selector);
 
+// Not node.id, which in a form is the field of that name.
+const key = (node) => node.getAttribute?.("id");
+
 /** Make `old`'s children look like `fresh`'s, keeping focus, selection and open <details>. */
 export function morph(old, fresh) {
   const wanted = [...fresh.childNodes];
-  const ids = new Set(wanted.map((node) => node.id));
-  const drop = (node) => node.id && !ids.has(node.id) && node.remove();
+  const ids = new Set(wanted.map(key));
+  const drop = (node) => key(node) && !ids.has(key(node)) && node.remove();
   // Spaces between rows would shift every row's position when one comes or goes.
-  const keyed = wanted.some((node) => node.id);
+  const keyed = wanted.some(key);
   const matters = (node) => !keyed || node.nodeType !== Node.TEXT_NODE || node.data.trim();
   [...old.childNodes].forEach((node) => (matters(node) ? drop(node) : node.remove()));
   const nodes = wanted.filter(matters);
   nodes.forEach((node, index) => {
     const here = old.childNodes[index];
-    if (here?.nodeName !== node.nodeName || here.id !== node.id) {
+    if (here?.nodeName !== node.nodeName || key(here) !== key(node)) {
       old.insertBefore(node, here ?? null);
     } else if (node.nodeType !== Node.ELEMENT_NODE) {
       if (here.data !== node.data) here.data = node.data;
@@ -36,8 +39,15 @@ export const parseHtml = (html) => new DOMParser().parseFromString(html, "text/h
 /** POST fields, and resolve to the server's answer with `ok` added. It never rejects. */
 export async function post(url, fields) {
   try {
-    const headers = { Accept: "application/json" };
-    const response = await fetch(url, { method: "POST", headers, body: new URLSearchParams(fields) });
+    const body = new URLSearchParams(fields);
+    const send = () => fetch(url, { method: "POST", headers: { Accept: "application/json" }, body });
+    let response = await send();
+    if (response.status === 403) {
+      // After signing in again in another tab, this one holds the old session's CSRF token.
+      const page = parseHtml(await (await fetch(location.href)).text());
+      body.set("csrf", page.querySelector("[name=csrf]")?.value ?? body.get("csrf"));
+      response = await send();
+    }
     return { ...(await response.json()), ok: response.ok };
   } catch {
     return { ok: false, message: UNREACHABLE };
@@ -83,9 +93,6 @@ async function refresh() {
     for (const region of document.querySelectorAll("[data-live]")) {
       morph(region, page.getElementById(region.id));
     }
-    // The session is a new one if the user has signed in again in another tab.
-    const csrf = page.querySelector("[name=csrf]");
-    if (csrf && $("#confirm")) $("#confirm [name=csrf]").value = csrf.value;
   }
   timer = setTimeout(poll, POLL_MS);
 }
