@@ -59,7 +59,7 @@ def package(session: nox.Session) -> None:
         for name, url in sources.items():
             venv = Path(scratch, name)
             session.run("uv", "venv", "--quiet", "--python", f"{session.bin}/python", str(venv))
-            requirement = f"relay-pg[embedded] @ {url}"
+            requirement = f"relay-pg[embedded,web] @ {url}"
             session.run("uv", "pip", "install", "--quiet", "--python", str(venv), requirement)
             demo = [str(venv / "bin/relay-pg"), "demo", "--seconds", "5"]
             env = {"RELAY_PG_HOME": str(venv / "home")}

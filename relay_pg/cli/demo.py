@@ -14,6 +14,7 @@ import click
 
 from relay_pg.cli.options import Database
 from relay_pg.cli.output import cell, print_table
+from relay_pg.cli.web import has_web_extra
 from relay_pg.models import LogEntry
 from relay_pg.processor import Processor
 from relay_pg.tools.demo import TABLE, LogFollower, demo_jobs
@@ -45,6 +46,7 @@ def demo(ctx: click.Context, seconds: float | None) -> None:
         rows = [(job.name, job.schedule, job.parse_schedule().describe()) for job in jobs]
         print_table(["Job", "Schedule", "Meaning"], rows)
         click.echo()
+        _serve_page(ctx, database)
         _print_invitation()
         with Processor(database.processor_dsn()) as processor:
             click.echo("A Processor is running them. Ctrl-C stops it.\n")
@@ -54,6 +56,15 @@ def demo(ctx: click.Context, seconds: float | None) -> None:
                     click.echo(_line(entry))
     click.echo("\nThe demo's jobs are unscheduled. Yours are kept, and run again with:")
     click.echo(f"  {_command()} run --embedded")
+
+
+def _serve_page(ctx: click.Context, database: Database) -> None:
+    """Serve the Schedules page until the command ends, if its extra is installed."""
+    if has_web_extra():
+        from relay_pg.tools.web import serve
+
+        address = ctx.with_resource(serve(database.dsn()))
+        click.echo(f"Watch and change them on the Schedules page:\n  {address}\n")
 
 
 def _print_invitation() -> None:
