@@ -66,3 +66,10 @@ def package(session: nox.Session) -> None:
             output = str(session.run(*demo, env=env, external=True, silent=True))
             if len(set(re.findall(r"(demo-\w+) +ok ", output))) != 4:
                 session.error(f"From the {name}, not every job of the demo ran:\n{output}")
+
+
+@nox.session
+def soak(session: nox.Session) -> None:
+    """Run four Processors under random faults. After --: --minutes (10 by default), --seed."""
+    install(session, "test")
+    session.run("python", "-m", "tests.faults.soak", *session.posargs)
