@@ -1,0 +1,4 @@
+from tests.database.rig import rig
+from tests.database.stepper import stepper
+
+__all__ = ["rig", "stepper"]

@@ -1,0 +1,3 @@
+from tests.database.rig import rig
+
+__all__ = ["rig"]
