@@ -87,7 +87,9 @@ def translate(error: "psycopg.Error") -> RelayError:
         return SchemaError(NO_SCHEMA, code)
     if code == "42883" and "pgrelay." in message:
         return SchemaError(f"{message}. Update the schema with `relay-pg migrate`.", code)
-    if code == "42501" and message.startswith("permission denied for") and _ours(error):
+    if code == "42501" and message == "permission denied for schema pgrelay":
+        message += ". Run `relay-pg migrate` as the schema's owner, which restores the privileges."
+    elif code == "42501" and message.startswith("permission denied for") and _ours(error):
         message += ". Ask the schema's owner for pgrelay.grant_user() or pgrelay.grant_reader()."
     elif hint := error.diag.message_hint:
         message = f"{message.removesuffix('.')}. {one_line(hint)}"

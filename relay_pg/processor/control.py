@@ -18,6 +18,9 @@ from relay_pg.processor.workers import Line, Workers
 
 _POLL = 1.0
 _LEAST_GAP = 0.002
+_GIVE_WAY = 0.5  # The longest that a survey waits for firing.
+_NEVER = float("inf")
+_LEAD = 0.002  # How early a step is sent, when there is nothing else to do; see `pgrelay._fire`.
 
 
 class DatabaseClock:
@@ -66,11 +69,11 @@ class Control:
         self.draining = False
         self.fires = True
         self.patience = _POLL  # The longest time between two calls of `done`.
-        self.surveyed_at = -float("inf")
+        self.surveyed_at = -_NEVER
         self._workers, self._bell, self._on_survey = workers, bell, on_survey
         self._firing = Firing()
         self._clock = DatabaseClock()
-        self._survey_at = self._not_before = self._cost = 0.0
+        self._survey_at = self._not_before = self._cost = self._fired_at = 0.0
         self._served: dict[str, Any] = {}
 
     def serve(self, session: Session, done: Callable[[], bool]) -> None:
@@ -83,26 +86,34 @@ class Control:
             selector.register(session.conn.fileno(), selectors.EVENT_READ, session)
             selector.register(self._bell.reader, selectors.EVENT_READ)
             while not done():
-                now = time.monotonic()
-                fire_at = float("inf")
-                if not self.draining:
-                    fire_at = self._firing.next_due - self._clock.offset
-                survey_at = max(self._not_before, now if self._bell.rung else self._survey_at)
-                # A survey gives way to a step that it would delay, but not for long.
-                if fire_at < max(now, survey_at) + 2 * self._cost:
-                    survey_at = self.surveyed_at + 1.5 * _POLL
-                if survey_at <= now:
-                    self._survey(session)
-                elif fire_at <= now:
-                    self._fire(session)
-                else:
-                    self._wait(selector, min(fire_at - now, survey_at - now, self.patience))
+                self._next(session, selector)
+
+    def _next(self, session: Session, selector: selectors.BaseSelector) -> None:
+        """Fire, survey or wait, whichever is due."""
+        now = time.monotonic()
+        fire_at = _NEVER if self.draining else self._firing.next_due - self._clock.offset
+        slack = 0.0
+        if fire_at > self._fired_at + 10 * _LEAD:
+            fire_at, slack = fire_at - _LEAD, 0.001  # A selector may wake this much too late.
+        if self._bell.rung:
+            self._survey_soon(0)
+        survey_at = max(self._not_before, self._survey_at)
+        if fire_at < max(now, survey_at) + 2 * self._cost:  # It would delay the step.
+            survey_at += _GIVE_WAY
+        if survey_at <= now:
+            self._survey(session)
+        elif fire_at <= now + slack:
+            if fire_at > now:
+                time.sleep(fire_at - now)
+            self._fire(session)
+        else:
+            self._wait(selector, min(fire_at - slack - now, survey_at - now, self.patience))
+
+    def _survey_soon(self, seconds: float) -> None:
+        self._survey_at = min(self._survey_at, time.monotonic() + seconds)
 
     def _wait(self, selector: selectors.BaseSelector, seconds: float) -> None:
-        if seconds < 0.0015:  # Finer than a selector can time.
-            time.sleep(seconds)
-            return
-        for key, _ in selector.select(seconds - 0.0012):
+        for key, _ in selector.select(seconds):
             if key.data is None:
                 self._bell.reader.recv(4096)
                 continue
@@ -114,18 +125,20 @@ class Control:
     def _heard(self, hint: str) -> None:
         track, _, channel = hint.partition(" ")
         if track not in ("job", "event", "single", "detached", "quarantine"):
-            self._survey_at = 0
+            self._survey_soon(0)
         elif channel in self._served and not self.draining:
             self._workers.offer(Line(channel, track))
 
     def _fire(self, session: Session) -> None:
         # If nothing advances, a peer has fired the jobs and may need help, or a user holds them.
         pause = 0.05
-        for line, count in self._firing.fire(session, self._clock.now()):
+        moment = max(self._clock.now(), self._firing.next_due + 1e-6)
+        for line, count in self._firing.fire(session, moment):
             pause = min(pause, 0.01 if line else 0)
             if line:
                 self._workers.offer(line, count)
-        self._survey_at = min(self._survey_at, time.monotonic() + pause)
+        self._fired_at = time.monotonic()
+        self._survey_soon(pause)
 
     def _survey(self, session: Session) -> None:
         self._bell.rung = False
@@ -140,7 +153,7 @@ class Control:
         if seen["lost"]:
             self._rescue(session, seen["lost"])
         if seen["more"]:
-            self._survey_at = 0
+            self._survey_soon(0)
         if not self.draining:
             self._dispatch(session, seen)
         self._cost = max(time.monotonic() - asked_at, _LEAST_GAP)
@@ -157,14 +170,14 @@ class Control:
             self._fire(session)
         for channel, track, ready, next_at in lines:
             if ready:
-                self._workers.offer(Line(channel, track))
+                self._workers.rewind(Line(channel, track))
             if next_at is not None:
-                self._survey_at = min(self._survey_at, next_at - self._clock.offset)
+                self._survey_soon(next_at - self._clock.now())
 
     def _rescue(self, session: Session, lost: dict[str, list[list[Any]]]) -> None:
         for name, backends in lost.items():
             if session.signal(map(Backend._make, backends), terminate=True):
-                self._survey_at = min(self._survey_at, time.monotonic() + 0.1)
+                self._survey_soon(0.1)
             elif (held := session.call("retire", (*session.identity, name))[0][0]) is not None:
                 log.warning("Processor %s is gone; rescued its %s runs", name, held)
-                self._survey_at = 0
+                self._survey_soon(0)

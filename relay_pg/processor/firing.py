@@ -10,7 +10,7 @@ from relay_pg.processor.sessions import Session, log
 from relay_pg.processor.timeline import StoredJob, step
 from relay_pg.processor.workers import Line
 
-HORIZON = timedelta(seconds=1.5)  # Longer than the time between surveys.
+HORIZON = timedelta(seconds=2)  # Longer than the time between surveys.
 _MOST_READ = 10_000
 _MOST_SENT = 500
 
@@ -20,6 +20,7 @@ _encode = json.JSONEncoder(default=datetime.isoformat, separators=(",", ":")).en
 class _Step(NamedTuple):
     due: float  # By the database's clock.
     job_id: int
+    version: int
     text: str
 
 
@@ -44,8 +45,12 @@ class Firing:
         moment = datetime.fromtimestamp(now, UTC)
         skipped = list(self._unreadable), list(self._held)
         rows = session.call("due_jobs", (*session.identity, moment + HORIZON, _MOST_READ, *skipped))
+        ahead = {(each.job_id, each.version): each for each in self._steps if each.due > now}
         steps = []
         for job in map(StoredJob._make, rows):
+            if prepared := ahead.get((job.id, job.version)):
+                steps.append(prepared)
+                continue
             try:
                 text = _encode(step(job, moment))
             except (ValueError, OverflowError) as error:
@@ -55,21 +60,22 @@ class Firing:
                 )
                 log.error("Cannot read the schedule of job %s: %s", job.id, error)
             else:
-                steps.append(_Step(job.due_at.timestamp() if job.due_at else now, job.id, text))
+                due = job.due_at.timestamp() if job.due_at else now
+                steps.append(_Step(due, job.id, job.version, text))
         self._steps = deque(sorted(steps))
         self._crowded = len(rows) >= _MOST_READ // 10
         if not self._crowded:
             self._held.clear()
 
     def fire(self, session: Session, now: float) -> Iterator[tuple[Line | None, int]]:
-        """Send some of the steps that are due. Yields how many jobs advanced, by the line that
+        """Send some of the steps that are due by `now`. Yields how many jobs advanced, by the line that
         their runs joined."""
         sent: list[_Step] = []
         while self.next_due <= now and len(sent) < _MOST_SENT:
             sent.append(self._steps.popleft())
         text = f"[{','.join(each.text for each in sent)}]"
         refused = {each.job_id for each in sent}
-        for channel, track, job_ids in session.call("fire", (*session.identity, text)):
+        for channel, track, job_ids in session.call("fire", (*session.identity, text, now)):
             yield (Line(channel, track) if track else None), len(job_ids)
             refused.difference_update(job_ids)
         if self._crowded and len(refused) == len(sent):

@@ -194,6 +194,12 @@ class Processor:
                 f"would get that power. Connect as role pgrelay, and revoke {role} from it."
             )
 
+        for (login,) in session.call("lacks_role"):
+            raise PermissionDeniedError(
+                f"The Processor cannot run as {login}. Connect as role pgrelay, which "
+                "`relay-pg migrate` creates."
+            )
+
     def _live(self, session: Session | None) -> None:
         pauses = backoff()
         try:

@@ -92,6 +92,11 @@ def is_passing(error: BaseException) -> bool:
     return isinstance(error, psycopg.OperationalError | ConnectionFailedError) or is_evicted(error)
 
 
+def is_fatal(sqlstate: str | None, severity: str | None) -> bool:
+    """Whether an error is the end of its session, which libpq may not have noticed yet."""
+    return sqlstate is None or severity in ("FATAL", "PANIC")
+
+
 def backoff() -> Iterator[float]:
     """Pauses between tries: none at first, then growing to about a second."""
     pause = 0.0

@@ -4,7 +4,7 @@ Lines that may have work wait in a rotation, so a flood on one gets no more turn
 """
 
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from typing import NamedTuple, Protocol
 
@@ -21,10 +21,18 @@ class Line(NamedTuple):
     track: str
 
 
+class Ask(NamedTuple):
+    """What to claim from a line."""
+
+    size: int = 1
+    head: float | None = None  # Where to start, while there is a backlog; see `pgrelay._claim`.
+
+
 class Turn(NamedTuple):
     claimed: int = 0
     finished: int = 0
     seconds: float = 0.0
+    head: float | None = None
     again: bool = False  # Whether the line deserves another look even if nothing was claimed.
 
 
@@ -32,7 +40,7 @@ class Lane(Protocol):
     def own_threads(self, line: Line) -> int | None:
         """How many threads the line has beside the workers, or None if it shares them."""
 
-    def turn(self, line: Line, size: int, serial: bool) -> Turn: ...
+    def turn(self, line: Line, ask: Ask, serial: bool) -> Turn: ...
 
 
 class Route(NamedTuple):
@@ -58,7 +66,7 @@ class Workers:
         self._on_turn = on_turn
         self._lock = threading.Lock()
         self._wanted: dict[Line, int] = {}
-        self._sizes: dict[Line, int] = {}
+        self._asks: dict[Line, Ask] = defaultdict(Ask)
         self._busy: Counter[Hashable] = Counter()
         self._idle: list[_Worker] = []  # A stack, so that the warmest thread goes first.
         self._closed = False
@@ -71,12 +79,17 @@ class Workers:
     def offer(self, line: Line, runs: int = 1) -> None:
         """Say that the line may have this many runs waiting."""
         with self._lock:
-            self._want(line, -(-runs // self._sizes.get(line, 1)))
+            self._want(line, -(-runs // self._asks[line].size))
             self._dispatch()
+
+    def rewind(self, line: Line) -> None:
+        """Offer the line from its very head."""
+        self._asks[line] = Ask(self._asks[line].size)
+        self.offer(line)
 
     def slowed(self, line: Line) -> None:
         """A batch met a slow run: spread what was behind it over all the workers."""
-        self._sizes[line] = 1
+        self._asks[line] = Ask()
         self.offer(line, self._count)
 
     def close(self) -> None:
@@ -130,9 +143,9 @@ class Workers:
     def _work(self, worker: _Worker) -> None:
         while worker.go.acquire() and worker.task:
             (line, route, counted), worker.task = worker.task, None
-            size = self._sizes.get(line, 1)
+            ask = self._asks[line]
             try:
-                turn = route.lane.turn(line, size, route.serial)
+                turn = route.lane.turn(line, ask, route.serial)
             except Exception as error:  # The next survey offers the line again.
                 turn = Turn()
                 log.warning(
@@ -143,7 +156,7 @@ class Workers:
                 )
             with self._lock:
                 self._busy.subtract(counted)
-                self._learn(line, size, turn)
+                self._learn(line, ask, turn)
                 if self._closed:
                     worker.go.release()
                 else:
@@ -152,17 +165,23 @@ class Workers:
             if turn.claimed or turn.again:
                 self._on_turn(line)
 
-    def _learn(self, line: Line, size: int, turn: Turn) -> None:
+    def _learn(self, line: Line, ask: Ask, turn: Turn) -> None:
         """Size the line's next batch to take about `_BATCH_SECONDS`, and queue its next turn."""
+        size = ask.size
         if turn.claimed:
             self.turns += 1
             fits = int(turn.finished * _BATCH_SECONDS / max(turn.seconds, 1e-6))
             if turn.finished < turn.claimed:
-                size = max(1, min(fits, turn.finished))
+                size = min(fits, turn.finished)
             elif turn.claimed >= size:
-                size = max(1, min(fits, size * 4, _LARGEST_BATCH))
+                size = min(fits, size * 4, _LARGEST_BATCH)
             elif turn.seconds > _BATCH_SECONDS:
-                size = max(1, fits)
-            self._sizes[line] = size
-        if turn.claimed or turn.again:
+                size = fits
+        now = self._asks[line]
+        # A rewind during the turn stands: something is waiting behind this batch.
+        backlog = turn.claimed >= ask.size and (now.head is not None or ask.head is None)
+        self._asks[line] = Ask(
+            max(1, size) if turn.claimed else now.size, turn.head if backlog else None
+        )
+        if turn.claimed or turn.again or ask.head is not None:
             self._want(line, 2 if turn.claimed > 1 else 1)

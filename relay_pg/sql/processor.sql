@@ -11,6 +11,9 @@ WHERE n.nspname = 'pgrelay' AND (r.rolsuper OR r.oid = n.nspowner)
   AND pg_catalog.pg_has_role(session_user, r.oid, 'MEMBER')
 ORDER BY r.rolname <> session_user LIMIT 1;
 
+-- name: lacks_role
+SELECT session_user WHERE NOT pg_catalog.pg_has_role(session_user, 'pgrelay', 'USAGE');
+
 -- name: join
 SELECT pgrelay._join(%s, %s, %s, %s, %s, %s, %s::text[], %s, %s);
 
@@ -41,14 +44,14 @@ WHERE a.backend_start = b.backend_start
 SELECT * FROM pgrelay._due_jobs(%s, %s, %s, %s, %s::text[], %s::bigint[]);
 
 -- name: fire
-SELECT * FROM pgrelay._fire(%s, %s, %s::json);
+SELECT * FROM pgrelay._fire(%s, %s, %s::json, to_timestamp(%s));
 
 -- name: report_unreadable
 SELECT pgrelay._report_unreadable(%s, %s, %s, %s, %s);
 
 -- name: claim
-SELECT date_part('epoch', batch.start_by - statement_timestamp()), run.*
-FROM pgrelay._claim(%s, %s, %s, %s, %s, %s::pgrelay.track, %s, %s) batch, unnest(batch.runs) run;
+SELECT date_part('epoch', batch.start_by - statement_timestamp()), batch.head, run.*
+FROM pgrelay._claim(%s, %s, %s, %s, %s, %s::pgrelay.track, %s, %s, %s) batch, unnest(batch.runs) run;
 
 -- name: release
 SELECT pgrelay._release(%s, %s, %s::bigint[]);
@@ -66,7 +69,7 @@ SELECT * FROM pgrelay._claims_of(%s, %s);
 SELECT pgrelay._abandon(%s, %s);
 
 -- name: run_actions
-CALL pgrelay._run_actions(%s, %s, %s, %s, %s, %s, %s, %s, NULL, NULL, NULL);
+CALL pgrelay._run_actions(%s, %s, %s, %s, %s, %s, %s, %s, %s, NULL, NULL, NULL, NULL, NULL);
 
 -- name: trim_actions
 SELECT * FROM pgrelay._trim_actions(%s, %s);
@@ -95,9 +98,20 @@ SET pgrelay.scheduled_at = '%b';
 SET ROLE %b;
 
 -- name: users_tables
--- Which of the tables that a VACUUM or ANALYZE skipped are a user's, rather than the system's.
-SELECT c.oid::regclass::text FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-WHERE c.relname = ANY (%s::name[]) AND c.relkind IN ('r', 'm', 'p', 'f')
-  AND NOT pg_catalog.pg_has_role(c.relowner, 'USAGE')
-  AND n.nspname !~ '^(pg_|information_schema$)' AND (n.nspname <> 'pgrelay' OR %s)
+-- Which of the tables that a VACUUM or ANALYZE skipped are a user's, rather than the system's or
+-- ours. A warning names no schema, so where the SQL names the table, others of that name are innocent.
+WITH skipped AS (
+    SELECT n.nspname, c.relname, pg_catalog.strpos(
+        pg_catalog.regexp_replace(pg_catalog.lower(%s), '["\s]', '', 'g'),
+        pg_catalog.lower(n.nspname || '.' || c.relname)) > 0 AS named
+    FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relname = ANY (%s::name[]) AND c.relkind IN ('r', 'm', 'p', 'f')
+      AND n.nspname !~ '^(pg_|information_schema$)'
+      AND NOT pg_catalog.pg_has_role(c.relowner, 'USAGE')
+      AND CASE WHEN pg_catalog.current_setting('server_version_num')::int < 170000 THEN true
+               ELSE NOT pg_catalog.has_table_privilege(c.oid, 'MAINTAIN') END
+      AND NOT pg_catalog.pg_has_role('pg_database_owner', 'USAGE')
+)
+SELECT pg_catalog.format('%%I.%%I', nspname, relname) FROM skipped s
+WHERE named OR (nspname <> 'pgrelay' AND NOT EXISTS (SELECT FROM skipped WHERE relname = s.relname AND named))
 ORDER BY 1;

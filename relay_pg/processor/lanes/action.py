@@ -8,8 +8,8 @@ import psycopg
 
 from relay_pg.processor.deadlines import Detail, Flight
 from relay_pg.processor.lanes.base import Context, Finished, failure, report_failure
-from relay_pg.processor.sessions import Session, is_evicted
-from relay_pg.processor.workers import Line, Turn
+from relay_pg.processor.sessions import Session, is_evicted, is_fatal
+from relay_pg.processor.workers import Ask, Line, Turn
 
 _NEEDS_CAST = "The payload arrives as text: if that is the cause, cast it, as in $1::int."
 _NO_COMMIT = "An action runs inside its run's transaction. Schedule this SQL as an ad-hoc job."
@@ -41,7 +41,7 @@ class ActionLane:
     def own_threads(self, line: Line) -> int | None:
         return None
 
-    def turn(self, line: Line, size: int, serial: bool) -> Turn:
+    def turn(self, line: Line, ask: Ask, serial: bool) -> Turn:
         context = self._context
         if context.draining:
             return Turn()
@@ -50,25 +50,27 @@ class ActionLane:
             # An unflushed claim is safe, since the action's commit follows it in the log. But a
             # run that crashes the server can only be counted if its claim survives.
             flush = context.sessions.shaken or line.track not in ("job", "event")
-            params = (*session.identity, batch.token, *line, size, flush, bool(context.on_finish))
-            began = time.monotonic()
+            params = (*session.identity, batch.token, *line, *ask, flush, bool(context.on_finish))
+            if context.draining:  # Opening the session may have taken a while.
+                return Turn()
             try:
                 with context.deadlines.watching(batch):
-                    claimed, finished, measured = session.call("run_actions", params)[0]
+                    *turn, measured = session.call("run_actions", params)[0]
             except psycopg.Error as error:
                 return self._recover(batch, session, error)
             if batch.interruption:
                 session.close()  # The signal may still be on its way.
         if measured:
             context.announce(Finished(line.channel, "ok", *each) for each in measured)
-        return Turn(claimed, finished, time.monotonic() - began)
+        return Turn(*turn)
 
     def _recover(self, batch: _ServerBatch, session: Session, error: psycopg.Error) -> Turn:
         sessions, channel = self._context.sessions, batch.line.channel
-        broken = session.conn.closed
+        broken = session.conn.closed or is_fatal(error.sqlstate, error.diag.severity_nonlocalized)
         if batch.interruption:
             session.close()
         elif broken:
+            session.close()
             sessions.note_break()
             sessions.insist("abandon", (batch.token, channel), after=session.backend)
             return Turn(again=True)
@@ -91,7 +93,8 @@ class ActionLane:
 
 def _explain(error: psycopg.Error) -> Detail:
     diag = error.diag
-    lines = [diag.message_primary or str(error), diag.message_detail]
-    return failure(
-        "\n".join(filter(None, [*lines, _ADVICE.get(error.sqlstate or "")])), error.sqlstate
-    )
+    advice = _ADVICE.get(error.sqlstate or "")
+    if error.sqlstate == "0A000" and diag.source_function == "exec_stmt_dynexecute":
+        advice = _NO_COMMIT
+    lines = diag.message_primary or str(error), diag.message_detail, advice
+    return failure("\n".join(filter(None, lines)), error.sqlstate)

@@ -9,7 +9,7 @@ from relay_pg.processor.deadlines import Detail
 from relay_pg.processor.lanes.base import Batch, Claimed, Context, NotStartedError
 from relay_pg.processor.lanes.payload import Sender, error_of
 from relay_pg.processor.sessions import SQL, Session
-from relay_pg.processor.workers import Line, Turn
+from relay_pg.processor.workers import Ask, Line, Turn
 
 
 class _PayloadBatch(Batch):
@@ -51,7 +51,7 @@ class _PayloadBatch(Batch):
             result = pgconn.exec_(script)
             if result.status != ExecStatus.FATAL_ERROR:
                 return None
-            if not (self.ended or self._session.conn.closed):
+            if run.run_as and not self.ended:
                 return error_of(result)  # The role was dropped, or taken away.
         except psycopg.OperationalError:
             pass
@@ -66,17 +66,17 @@ class AdhocLane:
     def own_threads(self, line: Line) -> int | None:
         return None
 
-    def turn(self, line: Line, size: int, serial: bool) -> Turn:
+    def turn(self, line: Line, ask: Ask, serial: bool) -> Turn:
         if self._context.draining:
             return Turn()
         with self._context.holding(token := uuid4()):
-            return self._turn(line, size, token)
+            return self._turn(line, ask, token)
 
-    def _turn(self, line: Line, size: int, token: UUID) -> Turn:
+    def _turn(self, line: Line, ask: Ask, token: UUID) -> Turn:
         sessions = self._context.sessions
         with sessions.borrow("work") as session, Sender.on(session) as sender:
             batch = _PayloadBatch(self._context, line, token, session, sender)
-            if not batch.claim("adhoc", size, session.backend.pid):
+            if not batch.claim("adhoc", ask, session.backend.pid):
                 return Turn()
             batch.work(batch.execute)
             if batch.interruption:

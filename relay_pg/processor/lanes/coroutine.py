@@ -18,7 +18,7 @@ from relay_pg.processor.deadlines import Detail, Flight
 from relay_pg.processor.lanes.base import Claimed, Context, Ended
 from relay_pg.processor.lanes.handler import Runs, raised, returned
 from relay_pg.processor.sessions import log
-from relay_pg.processor.workers import Line, Turn
+from relay_pg.processor.workers import Ask, Line, Turn
 
 DEFAULT_CONCURRENCY = 100
 
@@ -95,7 +95,7 @@ class CoroutineLane:
     def own_threads(self, line: Line) -> int | None:
         return 1
 
-    def turn(self, line: Line, size: int, serial: bool) -> Turn:
+    def turn(self, line: Line, ask: Ask, serial: bool) -> Turn:
         settled = self._settle(line.channel)
         room = (1 if serial else self._handler.concurrency or DEFAULT_CONCURRENCY) - self.unsettled
         if settled and self._starved - {line}:  # They have waited longer.
@@ -109,14 +109,14 @@ class CoroutineLane:
         if self._context.draining or self._loop.lag():  # Leave the runs to a peer.
             return Turn(again=bool(settled))
         with self._context.holding(token := uuid4()):
-            runs = self._context.claim(token, line, "handler", room, None)
+            runs = self._context.claim(token, line, "handler", Ask(room, ask.head), None)
             self._count(token, len(runs))
         if runs:
             start = self._start(line, token, runs)
             started = asyncio.run_coroutine_threadsafe(start, self._loop.get())
             if line.track == "quarantine":
                 started.result()
-        return Turn(len(runs), len(runs), again=bool(settled))
+        return Turn(len(runs), len(runs), head=runs[0].head if runs else None, again=bool(settled))
 
     def _settle(self, channel: str) -> int:
         by_token: dict[UUID, list[Ended]] = defaultdict(list)

@@ -11,7 +11,7 @@ from relay_pg.errors import PermanentError, RunError
 from relay_pg.handlers import Handler, Run
 from relay_pg.processor.deadlines import Detail, Flight
 from relay_pg.processor.lanes.base import Batch, Claimed, Context, failure
-from relay_pg.processor.workers import Line, Turn
+from relay_pg.processor.workers import Ask, Line, Turn
 
 _LARGEST_RESULT = 2**20
 
@@ -25,7 +25,7 @@ class Runs:
         self._shared = self.cancelled, context.system_id, self._progress
 
     def make(self, claimed: Claimed) -> Run:
-        _, run_id, payload, at, attempt, limit, _, job_id, job, manual, _, meta, version = claimed
+        run_id, payload, at, attempt, limit, _, job_id, job, manual, _, meta, version = claimed[2:]
         return Run(
             run_id, self._flight.line.channel, payload, at, attempt, job, job_id, manual,
             {} if meta is None else meta, version, limit, *self._shared,
@@ -95,10 +95,10 @@ class HandlerLane:
     def own_threads(self, line: Line) -> int | None:
         return self._handler.concurrency
 
-    def turn(self, line: Line, size: int, serial: bool) -> Turn:
+    def turn(self, line: Line, ask: Ask, serial: bool) -> Turn:
         batch = _HandlerBatch(self._context, line, self._handler)
         with self._context.holding(batch.token):
-            if not batch.claim("handler", size):
+            if not batch.claim("handler", ask):
                 return Turn()
             batch.work(batch.execute)
             return batch.finish()

@@ -16,7 +16,7 @@ from psycopg.pq.abc import PGresult
 
 from relay_pg.processor.deadlines import Detail
 from relay_pg.processor.lanes.base import failure
-from relay_pg.processor.sessions import Session
+from relay_pg.processor.sessions import Session, is_fatal
 
 _MOST_WARNINGS = 20
 _CHUNKS = psycopg.capabilities.has_stream_chunked()
@@ -28,10 +28,17 @@ _LEFT_OPEN = "The SQL left a transaction open, so it was rolled back. End it wit
 
 
 def error_of(result: PGresult) -> Detail:
-    fields = DiagnosticField.MESSAGE_PRIMARY, DiagnosticField.MESSAGE_DETAIL
-    text = b"\n".join(filter(None, map(result.error_field, fields))) or result.error_message
-    sqlstate = result.error_field(DiagnosticField.SQLSTATE)
-    return failure(text.decode(errors="replace"), sqlstate.decode() if sqlstate else None)
+    """Raises `psycopg.OperationalError` if the error is that the session has ended."""
+
+    def field(name: DiagnosticField) -> str | None:
+        value = result.error_field(name)
+        return value.decode(errors="replace") if value else None
+
+    sqlstate = field(DiagnosticField.SQLSTATE)
+    if is_fatal(sqlstate, field(DiagnosticField.SEVERITY_NONLOCALIZED)):
+        raise psycopg.OperationalError(result.error_message.decode(errors="replace"))
+    lines = map(field, (DiagnosticField.MESSAGE_PRIMARY, DiagnosticField.MESSAGE_DETAIL))
+    return failure("\n".join(filter(None, lines)), sqlstate)
 
 
 class Sender:
@@ -60,25 +67,28 @@ class Sender:
         detail: Detail = {}
         for each in self._results(sql):
             if each.status == ExecStatus.FATAL_ERROR:
-                detail = detail or error_of(each)
+                detail = error_of(each) | detail
             elif tag := each.command_status:
                 result["command"] = tag.decode()
-        if self._session.conn.closed:
-            raise psycopg.OperationalError(detail.get("error", "The connection broke."))
         if self._pgconn.transaction_status != TransactionStatus.IDLE:
             self._session.conn.rollback()
             detail = detail or failure(_LEFT_OPEN, "25001")
-        if self._skipped and not detail:
-            named = "pgrelay" in sql.lower()
-            if rows := self._session.call("users_tables", (list(self._skipped), named)):
-                detail = failure(
-                    f"Skipped for lack of privilege: {', '.join(name for (name,) in rows)}. "
-                    "Run the job as the owner, with p_run_as.",
-                    "42501",
-                )
+        if self._skipped and not detail and (tables := self._users_tables(sql)):
+            detail = failure(
+                f"Skipped for lack of privilege: {', '.join(tables)}. "
+                "Run the job as the owner, with p_run_as.",
+                "42501",
+            )
         if self._warnings:
             result["warnings"] = self._warnings
         return detail | {"result": result} if result else detail
+
+    def _users_tables(self, sql: str) -> list[str]:
+        """Asked in the payload's session, for its role, so the payload's settings may spoil it."""
+        try:
+            return [name for (name,) in self._session.call("users_tables", (sql, [*self._skipped]))]
+        except psycopg.Error:
+            return sorted(self._skipped)
 
     def _results(self, sql: str) -> Iterator[PGresult]:
         pgconn = self._pgconn

@@ -5,10 +5,11 @@
 -- then logs it with _fail_action(). The report has the lateness, duration, id, job and attempt of each success.
 CREATE OR REPLACE PROCEDURE pgrelay._run_actions(
     p_processor text, p_key uuid, p_token uuid, p_channel text, p_track pgrelay.track, p_limit integer,
-    p_flush_claim boolean, p_report boolean, INOUT claimed integer, INOUT finished integer, INOUT report json
+    p_head double precision, p_flush_claim boolean, p_report boolean, INOUT claimed integer, INOUT finished integer,
+    INOUT seconds double precision, INOUT head double precision, INOUT report json
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    batch record := pgrelay._claim(p_processor, p_key, p_token, p_channel, 'action', p_track, p_limit, pg_backend_pid());
+    batch record := pgrelay._claim(p_processor, p_key, p_token, p_channel, 'action', p_track, p_limit, pg_backend_pid(), p_head);
     claimed_at timestamptz := clock_timestamp();
     action text := batch.action;
     start_by timestamptz := batch.start_by;
@@ -19,6 +20,7 @@ DECLARE
 BEGIN
     claimed := coalesce(cardinality(batch.runs), 0);
     finished := 0;
+    seconds := 0;
     IF claimed = 0 THEN
         RETURN;
     ELSIF NOT p_flush_claim THEN
@@ -35,7 +37,9 @@ BEGIN
 
         -- Deferred checks run as the action left things. Then nothing of its session reaches the next run.
         SET CONSTRAINTS ALL IMMEDIATE;
-        RESET ROLE;
+        IF current_user <> session_user THEN
+            RESET ROLE;
+        END IF;
         RESET ALL;
         EXECUTE 'CLOSE ALL';
         DEALLOCATE ALL;
@@ -59,6 +63,8 @@ BEGIN
         COMMIT;
     END LOOP;
     report := to_json(lines);
+    head := batch.head;
+    seconds := date_part('epoch', clock_timestamp() - claimed_at);
     IF finished < claimed THEN
         PERFORM pgrelay._release(p_token, p_channel);
     END IF;
@@ -66,18 +72,25 @@ END $$;
 
 -- _close() for one plain success: the hottest path there is.
 CREATE OR REPLACE FUNCTION pgrelay._complete_action(p_token uuid, p_id bigint, p_started_at timestamptz)
-RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    done pgrelay.run;
+    owner bigint;
+    prunes boolean;
 BEGIN
-    DELETE FROM pgrelay.run WHERE id = p_id AND (token = p_token) IS TRUE RETURNING * INTO done;
-    IF NOT FOUND THEN
+    WITH done AS (
+        DELETE FROM pgrelay.run r WHERE id = p_id AND (token = p_token) IS TRUE
+        RETURNING job_id, job, channel, scheduled_at, due_at, attempt, manual, processor, r.prunes
+    )
+    INSERT INTO pgrelay.log (queue_id, run_id, job, channel, scheduled_at, due_at, attempt, manual, processor, started_at, outcome)
+    SELECT coalesce(job_id, p_id), p_id, job, channel, scheduled_at, coalesce(due_at, scheduled_at),
+           attempt, manual, processor, p_started_at, 'ok'
+    FROM done RETURNING queue_id, (SELECT d.prunes FROM done d) INTO owner, prunes;
+    IF owner = p_id THEN  -- An event.
+        RETURN true;
+    ELSIF owner IS NULL THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = format('Run %s is not held by this claim.', p_id);
     END IF;
-    INSERT INTO pgrelay.log (queue_id, run_id, job, channel, scheduled_at, due_at, attempt, manual, processor, started_at, outcome)
-    VALUES (coalesce(done.job_id, p_id), p_id, done.job, done.channel, done.scheduled_at,
-            coalesce(done.due_at, done.scheduled_at), done.attempt, done.manual, done.processor, p_started_at, 'ok');
-    RETURN done.job_id IS NULL OR pgrelay._count(done.job_id, 'ok', p_started_at, done.prunes);
+    RETURN pgrelay._count(owner, 'ok', p_started_at, prunes);
 END $$;
 
 -- For a batch that is past its start_by: hand back all but the run in progress, and describe that one.

@@ -3,21 +3,25 @@
 
 -- start_by: after that no further run of the batch may begin, so that a slow run's followers can
 -- be handed back, and none begins after it has expired.
+--
+-- head: where in the line this batch began, as epoch seconds. Passing it back skips the rows of
+-- finished runs, which stay in the index for as long as anybody holds an old snapshot.
 CREATE OR REPLACE FUNCTION pgrelay._claim(
     p_processor text, p_key uuid, p_token uuid, p_channel text, p_lane text, p_track pgrelay.track,
-    p_limit integer, p_backend_pid integer,
-    OUT action text, OUT start_by timestamptz, OUT runs pgrelay.claimed[]
+    p_limit integer, p_backend_pid integer, p_head double precision DEFAULT NULL,
+    OUT action text, OUT start_by timestamptz, OUT head double precision, OUT runs pgrelay.claimed[]
 ) LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
 DECLARE
     me pgrelay.processor := pgrelay._processor(p_processor, p_key);
     line pgrelay.channel;
+    since timestamptz := coalesce(to_timestamp(p_head) - interval '10 microseconds', '-infinity');
     moment timestamptz;
     objected bigint[];
 BEGIN
     SELECT * INTO line FROM pgrelay.channel c
     WHERE c.name = p_channel AND c.enabled AND c.lane = p_lane AND pgrelay._serves(me, c);
-    IF NOT FOUND THEN
+    IF NOT FOUND OR me.state = 'draining' THEN
         RETURN;
     ELSIF line.concurrency_mode = 'channel' THEN
         -- The lock lasts until this claim commits, so the next claimer's check will see it.
@@ -39,18 +43,18 @@ BEGIN
     LOOP
         moment := clock_timestamp();
         WITH locked AS (
-            SELECT r.id, r.payload AS event_payload, r.scheduled_at, r.due_at, r.attempt, r.job_id, r.manual,
+            SELECT r.id, r.run_at, r.payload AS event_payload, r.scheduled_at, r.due_at, r.attempt, r.job_id, r.manual,
                    q.payload, q.name, q.timeout_seconds, q.run_as, q.metadata, q.schema_version, q.keep_last,
                    pgrelay._objection(r, q, moment) AS objection, least(r.expire_at, q.expire_at) AS expire_at
             FROM pgrelay.run r LEFT JOIN pgrelay.queue q ON q.id = r.job_id
-            WHERE r.token IS NULL AND r.channel = p_channel AND r.track = p_track AND r.run_at <= moment
+            WHERE r.token IS NULL AND r.channel = p_channel AND r.track = p_track AND r.run_at BETWEEN since AND moment
               -- Unless they may overlap, a job's runs go strictly in order.
               AND (r.job_id IS NULL OR q.overlap = 'parallel' OR NOT EXISTS (
                   SELECT FROM pgrelay.run e WHERE e.job_id = r.job_id AND e.id - r.id < 0 OFFSET 0))
             ORDER BY r.run_at, r.id LIMIT p_limit
             FOR UPDATE OF r SKIP LOCKED
         ), picked AS MATERIALIZED (
-            SELECT id, objection, expire_at, keep_last IS NOT NULL AND NOT manual AS prunes,
+            SELECT id, run_at, objection, expire_at, keep_last IS NOT NULL AND NOT manual AS prunes,
                    ROW(id, coalesce(event_payload, payload), scheduled_at, attempt,
                        pgrelay._time_limit(timeout_seconds, p_track, line.timeout_seconds),
                        date_part('epoch', moment - coalesce(due_at, scheduled_at)),
@@ -60,20 +64,21 @@ BEGIN
                   FROM locked) sized
             WHERE bytes < 16 * 1024 * 1024
         ), taken AS (
-            UPDATE pgrelay.run r SET token = p_token, processor = p_processor, claimed_at = moment,
+            UPDATE pgrelay.run r SET token = p_token, processor = p_processor, claimed_at = clock_timestamp(),
                                      backend_pid = p_backend_pid, prunes = p.prunes
             FROM picked p WHERE r.id = p.id AND p.objection IS NULL
+            RETURNING r.claimed_at
         )
         SELECT array_agg(claimed) FILTER (WHERE objection IS NULL),
                array_agg(id) FILTER (WHERE objection IS NOT NULL),
-               min(expire_at) FILTER (WHERE objection IS NULL)
-        INTO runs, objected, start_by FROM picked;
+               least(min(expire_at) FILTER (WHERE objection IS NULL), (SELECT min(claimed_at) FROM taken) + interval '100 ms'),
+               date_part('epoch', min(run_at))
+        INTO runs, objected, start_by, head FROM picked;
 
         EXIT WHEN objected IS NULL;
         PERFORM pgrelay._tidy(id) FROM unnest(objected) id;
         EXIT WHEN runs IS NOT NULL OR clock_timestamp() > statement_timestamp() + interval '50 ms';
     END LOOP;
-    start_by := least(start_by, moment + interval '100 ms');
 END $$;
 
 -- Put claimed runs that never started back in line: those named, or else all but p_except.

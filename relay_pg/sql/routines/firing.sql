@@ -95,15 +95,18 @@ END $$;
 -- Apply steps. Each inserts its run, if it has one, and advances its job, or does neither.
 -- Returns the jobs that advanced, by the line that their run joined.
 --
+-- To be punctual, a Processor calls a moment before p_at: the work is done early, and the call
+-- returns, and so commits, only once that time has come.
+--
 -- The commit is not flushed: any work that follows from it flushes the log past it first.
-CREATE OR REPLACE FUNCTION pgrelay._fire(p_processor text, p_key uuid, p_steps json)
+CREATE OR REPLACE FUNCTION pgrelay._fire(p_processor text, p_key uuid, p_steps json, p_at timestamptz DEFAULT NULL)
 RETURNS TABLE (channel text, track text, job_ids bigint[])
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
 #variable_conflict use_column
 DECLARE
     me pgrelay.processor := pgrelay._processor(p_processor, p_key);
-    moment timestamptz := clock_timestamp();
+    moment timestamptz := greatest(clock_timestamp(), CASE WHEN p_at < clock_timestamp() + interval '10 ms' THEN p_at END);
 BEGIN
     RETURN QUERY
     WITH step AS MATERIALIZED (
@@ -147,6 +150,14 @@ BEGIN
                ELSE pgrelay._log_missed(s.id, (s.dropped->>0)::bigint, (s.dropped->>1)::timestamptz,
                                         (s.dropped->>2)::timestamptz) IS NOT NULL END
     GROUP BY 1, 2;
+
+    WHILE clock_timestamp() < moment LOOP
+        IF clock_timestamp() < moment - interval '10 ms' THEN
+            RAISE serialization_failure USING MESSAGE = 'The server''s clock stepped back.';
+        ELSIF clock_timestamp() < moment - interval '1.3 ms' THEN  -- pg_sleep() counts whole milliseconds.
+            PERFORM pg_sleep(0.001);
+        END IF;
+    END LOOP;
 END $$;
 
 -- The job is left for a Processor that can read it.

@@ -44,6 +44,7 @@ BEGIN
     VALUES (p_id, p_host, p_pid, pgrelay._key(p_node), p_workers, p_handlers, p_version, pg_backend_pid(),
             now(), now(), CASE WHEN p_after_outage THEN now() END, sha256(uuid_send(p_key)))
     ON CONFLICT DO NOTHING;
+    PERFORM set_config('synchronous_commit', 'local', true);
     system_id := (SELECT i.system_id FROM pgrelay.installation i);
 END $$;
 
@@ -123,7 +124,7 @@ END $$;
 -- The heartbeat, and all that a Processor needs to know to decide what to do next.
 CREATE OR REPLACE FUNCTION pgrelay._survey(p_id text, p_key uuid, p_state text, p_horizon interval)
 RETURNS json LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     me pgrelay.processor := pgrelay._processor(p_id, p_key);
     moment timestamptz := clock_timestamp();

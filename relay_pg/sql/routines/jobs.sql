@@ -53,6 +53,9 @@ BEGIN
         PERFORM pgrelay._refuse('overlap: a detached job always skips overlaps. Leave overlap out, or run it inline.');
     ELSIF p_job.detached AND p_job.max_retries > 0 THEN
         PERFORM pgrelay._refuse('max_retries: a detached job never retries. Leave max_retries out, or run it inline.');
+    ELSIF p_job.detached AND p_job.missed = 'all' THEN
+        PERFORM pgrelay._refuse('missed: a detached job skips overlaps, so it cannot run "all". '
+                                'Leave missed out, or run it inline.');
     ELSIF p_job.missed = 'all' AND p_job.overlap <> 'wait' THEN
         PERFORM pgrelay._refuse('missed: "all" runs occurrences in order, so it needs overlap "wait", not "%s". '
                                 'Change one of them.', p_job.overlap);
@@ -251,8 +254,11 @@ BEGIN
     UPDATE pgrelay.queue SET state = p_outcome, finished_at = clock_timestamp(), due_at = NULL, version = version + 1
     WHERE id = p_id;
     PERFORM pgrelay._tidy_runs_of(p_id);
-    INSERT INTO pgrelay.log (queue_id, job, channel, outcome)
-    SELECT id, name, channel, p_outcome FROM pgrelay.queue WHERE id = p_id
+    INSERT INTO pgrelay.log (queue_id, job, channel, outcome, scheduled_at)
+    SELECT id, name, channel, p_outcome,
+           -- The first occurrence that came due and was never fired, if there is one.
+           CASE WHEN next_run_at <= least(finished_at, paused_at, expire_at - interval '1 microsecond') THEN next_run_at END
+    FROM pgrelay.queue WHERE id = p_id
     RETURNING id INTO log_id;
     RETURN log_id;
 END $$;

@@ -119,7 +119,7 @@ END $$;
 -- the Processor broke the attempt off.
 CREATE OR REPLACE FUNCTION pgrelay._close(
     p_token uuid, p_ids bigint[], p_started timestamptz[], p_finished timestamptz[], p_details jsonb[]
-) RETURNS integer LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+) RETURNS integer LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
 DECLARE
     closed record;
     total integer := 0;
