@@ -50,6 +50,7 @@ class JobDefinition(TypedDict, total=False):
     metadata: Mapping[str, Any] | None
     schema_version: int | None
     source: str | None
+    keep_pause: bool
 
 
 @attrs.frozen
@@ -128,9 +129,10 @@ class Job(Result):
         return parse(self.schedule, timezone=self.timezone)
 
     def definition(self) -> JobDefinition:
-        """The arguments with which `schedule_job` would leave the job as it is, bar a pause."""
-        options = {name: getattr(self, name) for name in JobDefinition.__annotations__}
-        return cast(JobDefinition, options | {"first_run_at": self.pending_first_run_at})
+        """The arguments with which `schedule_job` would leave the job as it is."""
+        special = {"first_run_at": self.pending_first_run_at, "keep_pause": True}
+        names = JobDefinition.__annotations__.keys() - special.keys()
+        return cast(JobDefinition, {name: getattr(self, name) for name in sorted(names)} | special)
 
 
 @attrs.frozen(kw_only=True)

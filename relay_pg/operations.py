@@ -59,6 +59,7 @@ class Operations:
         metadata: Mapping[str, Any] | None = None,
         schema_version: int | None = None,
         source: str | None = None,
+        keep_pause: bool = False,
     ) -> int:
         """Create a job, or replace the one of that name, and return its id.
 
@@ -85,6 +86,7 @@ class Operations:
             metadata: Stored with the job and handed to handlers.
             schema_version: The version of the payload's format, handed to handlers.
             source: A label for what created the job, to filter listings by.
+            keep_pause: If the job that is replaced is paused, leave it paused.
         """
 
     @operation

@@ -50,6 +50,7 @@ EVERY_OPTION = {
     "metadata": {"note": HOSTILE, "tenants": [1, None]},
     "schema_version": 5,
     "source": "tests",
+    "keep_pause": True,
 }
 
 

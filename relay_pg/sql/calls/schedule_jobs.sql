@@ -16,7 +16,8 @@ BEGIN
             job.name, job.schedule, job.payload, job.channel, job.first_run_at, job.expire_at,
             job.run_as, job.timeout_seconds, job.detached, job.timezone, job.overlap, job.missed,
             job.max_retries, job.keep_last, job.jitter_seconds, job.on_failure,
-            (job.metadata ->> 0)::jsonb, job.schema_version, job.source);
+            (job.metadata ->> 0)::jsonb, job.schema_version, job.source,
+            (jobs -> (job.ordinality::integer - 1) ->> 'keep_pause')::boolean);
     END LOOP;
     PERFORM set_config('pgrelay.bulk', ids::text, true);
 EXCEPTION WHEN OTHERS THEN
