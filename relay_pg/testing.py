@@ -25,8 +25,8 @@ def make_run(payload: object = None, **fields: Any) -> Run:
     """
     if payload is not None and not isinstance(payload, str):
         payload = json.dumps(payload, ensure_ascii=False, allow_nan=False)
-    defaults = {"id": next(_ids), "channel": "test", "scheduled_at": datetime.now(UTC)}
-    return Run(**(defaults | fields), payload=payload)
+    fields = {"id": next(_ids), "channel": "test", "scheduled_at": datetime.now(UTC), **fields}
+    return Run(payload=payload, **fields)
 
 
 def drain(dsn: str, handlers: Handlers | None = None, *, node: str | None = None) -> list[LogEntry]:
