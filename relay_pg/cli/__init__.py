@@ -32,6 +32,7 @@ COMMANDS = {
     "status": "relay_pg.cli.fleet:status",
     "backup": "relay_pg.cli.backup:backup",
     "apply": "relay_pg.cli.apply:apply",
+    "import": "relay_pg.cli.importing:import_jobs",
     "web": "relay_pg.cli.web:web",
 }
 
