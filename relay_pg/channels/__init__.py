@@ -3,6 +3,7 @@
 import os
 
 from relay_pg.channels.health import health_handlers
+from relay_pg.channels.inputs import require_posix
 from relay_pg.handlers import Handlers
 
 
@@ -22,6 +23,7 @@ def builtin_handlers(dsn: str | None = None, node: str | None = None) -> Handler
     env = {name: value for name, value in os.environ.items() if value.strip()}
     served = [health_handlers(env, dsn, node)]
     if any(name.startswith("RELAY_PG_BACKUP_DSN") for name in env):
+        require_posix()
         from relay_pg.channels.backup.dump import backup_handlers
 
         served.append(backup_handlers(env))

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,6 +53,12 @@ def number_setting(env: Mapping[str, str], name: str, default: int, highest: int
     if text.isdecimal() and 1 <= int(text[:20]) <= highest:
         return int(text)
     raise InvalidInputError(f"{name}: {text!r} is not allowed. Use a number from 1 to {highest}.")
+
+
+def require_posix() -> None:
+    """Backups rest on process groups and file locks."""
+    if os.name != "posix":
+        raise InvalidInputError("Making and restoring backups needs Linux, macOS or WSL.")
 
 
 def statement(name: str) -> bytes:

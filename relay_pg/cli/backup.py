@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from psycopg.conninfo import make_conninfo
 
 from relay_pg.channels.backup import (
     CHANNEL,
@@ -22,6 +23,7 @@ from relay_pg.channels.backup import (
     running_backups,
 )
 from relay_pg.channels.backup.catalog import size_text
+from relay_pg.channels.inputs import require_posix
 from relay_pg.cli import jobs
 from relay_pg.cli.options import (
     Database,
@@ -161,6 +163,8 @@ def now(database: Database, source: str, no_wait: bool, as_json: bool, **given: 
         raise
     if made.state != "ok":
         raise RelayError(f"The backup of {options.database} failed: {made.error or made.state}")
+    if made.artifact and made.artifact.warnings:
+        click.echo(cell(one_line(made.artifact.warnings)), err=True)
     if as_json:
         print_json(made)
     else:
@@ -250,8 +254,7 @@ def restore(database: Database, which: str, to: str, **given: Any) -> None:
     \b
       relay-pg backup restore 42 --to shop_copy --create
     """
-    from psycopg.conninfo import make_conninfo
-
+    require_posix()
     from relay_pg.channels.backup import restore as restoring
 
     folder, artifact = _locate(database, which.strip())

@@ -84,6 +84,7 @@ def test_a_killed_processor_leaves_no_orphan_and_the_backup_is_repeated(
     wait_until(lambda: all(map(gone, children)), "the children to end")
     wait_until(lambda: blocker.dumpers() == 0, "the dump's backend to end")
     assert [path.name[0] for path in store.iterdir()] == ["."]
+    assert list(store.rglob("*shop*")) == []
 
     blocker.release()
     start_processor()

@@ -93,6 +93,13 @@ def test_options_keep_the_data_whole(back_up, shop, target, options, restoring):
     assert contents(target) == contents(shop.dsn())
 
 
+def test_large_objects_come_back_from_a_script(back_up, shop, target):
+    shop.connect().execute("SELECT lo_from_bytea(4242, 'large')")
+    load(back_up(format="plain"), target)
+    with connect(target) as conn:
+        assert conn.execute("SELECT lo_get(4242)").fetchone() == (b"large",)
+
+
 def test_zstd_works_or_names_the_version_it_needs(back_up, shop, target):
     backup = back_up(compression="zstd:3")
     if shop.connect().info.server_version < 160000:

@@ -117,11 +117,13 @@ class _Dumper:
                 "which came with 16. Use gzip."
             )
         with self.store.draft() as draft:
-            dump, started_at = draft / options.file_name, datetime.now(UTC)
+            # Under its real name, a killed Processor's leavings would pass for a dump.
+            dump, started_at = draft / "partial", datetime.now(UTC)
             arguments = [*pg_dump_arguments(options), f"--file={dump}"]
             with started(programs, "pg_dump", arguments, Login.from_dsn(dsn)) as child:
                 child.wait(lambda: watch("Dumping: {} written", dump))
             _read_through(programs, options, dump, watch)
+            dump = dump.rename(draft / options.file_name)
             artifact = Artifact(
                 name=name,
                 file=dump.name,
