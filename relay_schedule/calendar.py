@@ -93,10 +93,7 @@ class Calendar(WallSchedule):
             minutes = (mask,) * 7
         else:
             minutes = _read_day_times(given["day_times"])
-            day_times = ";".join(
-                f"{write_list(group, DAY_NAMES)}={_write_times(mask)}"
-                for mask, group in group_days(minutes).items()
-            )
+            day_times = _write_day_times(minutes)
             picked = days.by_year(days.union(days.on_weekday(n) for n in range(7) if minutes[n]))
         put = object.__setattr__
         put(self, "dow", dow)
@@ -243,10 +240,13 @@ def _read_day_times(text: str) -> tuple[int, ...]:
     return tuple(minutes)
 
 
-def group_days(minutes: tuple[int, ...]) -> dict[int, list[int]]:
-    """The ISO days that share each mask of minutes."""
-    groups: dict[int, list[int]] = {}
-    for day, mask in enumerate(minutes, 1):
-        if mask:
-            groups.setdefault(mask, []).append(day)
-    return groups
+def _write_day_times(minutes: tuple[int, ...]) -> str:
+    """Write each time once, with all its days, which keeps any value within the length limit."""
+    groups: dict[tuple[int, ...], int] = {}
+    for minute in bits(days.union(minutes)):
+        weekdays = tuple(day for day, mask in enumerate(minutes, 1) if mask >> minute & 1)
+        groups[weekdays] = groups.get(weekdays, 0) | 1 << minute
+    return ";".join(
+        f"{write_list(list(weekdays), DAY_NAMES)}={_write_times(mask)}"
+        for weekdays, mask in sorted(groups.items())
+    )

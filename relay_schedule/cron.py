@@ -1,6 +1,7 @@
 """Cron, with five fields or with six."""
 
 from functools import lru_cache
+from itertools import count
 from typing import NamedTuple
 
 import attrs
@@ -169,12 +170,11 @@ def _write(field: Field, values: list[int], star: bool) -> str:
         star = bool(even) and values[0] == field.low and field.period == step * len(values)
     items = []
     if star:
-        rest = set(values)
-        for step in range(1, field.period + 1):  # pragma: no branch (the last step always fits)
-            if rest.issuperset(covered := expand(field, field.low, field.high, step)):
-                break
+        low, high, rest = field.low, field.high, set(values)
+        # The star's own step is among these, so one fits.
+        step = next(n for n in count(1) if rest.issuperset(expand(field, low, high, n)))
         items.append("*" if step == 1 else f"*/{step}")
-        values = sorted(rest.difference(covered))
+        values = sorted(rest.difference(expand(field, low, high, step)))
     elif even and step > 1 and len(values) > 4:
         return f"{values[0]}-{values[-1]}/{step}"
     if field is DAY_OF_WEEK:

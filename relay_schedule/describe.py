@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import cast
 
-from relay_schedule.calendar import EPOCH, Calendar, group_days, read_dow
+from relay_schedule.calendar import EPOCH, Calendar, read_dow
 from relay_schedule.cron import Cron, Picked, read_fields
 from relay_schedule.grammar import DAY_NAMES, DOW, LAST, MONTH_NAMES, PLACES
 from relay_schedule.interval import Interval, write_length
@@ -41,7 +41,10 @@ def _interval(interval: Interval) -> str:
 
 
 def _calendar(value: Calendar) -> str:
-    groups = group_days(value._walls.minutes)
+    groups: dict[int, list[int]] = {}
+    for day, mask in enumerate(value._walls.minutes, 1):
+        if mask:
+            groups.setdefault(mask, []).append(day)
     if value.day_times:
         return "; ".join(f"{_at(mask)} {_on_weekdays(days)}" for mask, days in groups.items())
     at = _at(next(iter(groups)))

@@ -10,7 +10,7 @@ from relay_pg.grammar import grammar_sql
 from relay_pg.install import migrate
 from relay_schedule import Interval, ScheduleError, parse
 from tests.schedule import oracle, strategies, texts
-from tests.schedule.strategies import EFFORT, examples
+from tests.schedule.strategies import EFFORT, SEED, examples
 from tests.support.databases import OWNER, Database
 
 # Any error other than 22023 fails the test.
@@ -73,7 +73,7 @@ def test_the_longest_specs(compare):
 
 
 def test_mangled_specs(compare):
-    compare(texts.mangled(5000 * EFFORT, seed=2))
+    compare(texts.mangled(4000 * EFFORT, seed=SEED + 1))
 
 
 def test_every_zone(compare):

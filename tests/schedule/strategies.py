@@ -1,6 +1,7 @@
 """Hypothesis strategies for every form and mode, each paired with its meaning."""
 
 import os
+import random
 from datetime import UTC, date, datetime, timedelta
 
 from hypothesis import HealthCheck, settings
@@ -11,6 +12,8 @@ from tests.schedule.oracle import Model
 
 EFFORT = int(os.environ.get("PROPERTY_EFFORT", "1"))
 """Multiplies the number of examples. Above 1, they also differ from run to run."""
+
+SEED = 0 if EFFORT == 1 else random.randrange(2**32)
 
 DAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 MONTHS = "january february march april may june july august september october november december"

@@ -15,6 +15,7 @@ from relay_schedule import (
     nth_dow,
     on_dom,
     on_dow,
+    parse,
 )
 
 
@@ -66,6 +67,17 @@ def test_occurrences(schedule, after, expected):
     assert fires(schedule, after, len(expected.split())) == expected
 
 
+def test_mode_is_the_name_of_the_constructor():
+    for build, arguments in {
+        on_dow: ("mon", 9),
+        nth_dow: ("mon", 9, 2),
+        every_n_weeks: ("mon", 9, 2),
+        on_dom: (3, 9),
+        day_times: ("mon=9",),
+    }.items():
+        assert build(*arguments).mode == build.__name__
+
+
 def test_the_times_grammar():
     assert on_dow("mon", "330,4:30,05:30,645,1700").times == "03:30,04:30,05:30,06:45,17:00"
     assert on_dow("mon", "17, 5,0,17:00").times == "00:00,05:00,17:00"
@@ -74,6 +86,12 @@ def test_the_times_grammar():
 def test_groups_are_a_union():
     assert day_times("mon=0500;mon=0600") == day_times("mon=0500,0600")
     assert day_times("Weekdays = 9; sat=9; sun=10;").day_times == "mon-sat=09:00;sun=10:00"
+
+
+def test_the_text_of_the_busiest_value_can_be_read_back():
+    all_day = ",".join(f"{hour}{minute:02}" for hour in range(24) for minute in range(1, 60))
+    value = day_times(f"everyday={all_day};" + ";".join(f"{day}={day}" for day in range(1, 8)))
+    assert parse(str(value)) == value
 
 
 def test_an_anchor_becomes_its_monday():

@@ -72,6 +72,14 @@ def test_an_interval_without_an_origin_counts_from_any_instant():
     assert Interval("90m").count(after=start, until=NOW - timedelta(1)) == 0
 
 
+def test_an_interval_with_an_origin_keeps_to_its_grid():
+    grid = Interval("90m", origin=at("2027-01-01T00:00:00.25Z"))
+    assert grid.next_after(NOW) == grid.origin
+    assert grid.previous_before(NOW) == at("2026-12-31T22:30:00.25Z")
+    assert grid.previous_before(grid.origin) == at("2026-12-31T22:30:00.25Z")
+    assert grid.matches(NOW) and not grid.matches(NOW + timedelta(hours=1))
+
+
 def test_a_rare_schedule_is_found():
     schedule = parse("0 0 * 2 mon#5")
     assert schedule.next_after(at("2072-03-01T00:00Z")) == at("2112-02-29T00:00Z")
@@ -87,6 +95,29 @@ def test_counting_does_not_visit_each_occurrence():
     every_second = parse("* * * * * *", "Europe/Berlin")
     assert every_second.count(after=NOW, until=until) == (until - NOW).total_seconds()
     assert every_second.count(after=until, until=NOW) == 0
+    assert parse("* * * * * sat").count(after=NOW, until=NOW + timedelta(3)) == 86_400
+
+
+@pytest.mark.parametrize(
+    ("spec", "fired"),
+    [
+        ("*/20 * * * *", ["02:40+02", "02:00+01", "02:20+01", "02:40+01", "03:00+01"]),
+        ("0,20,40 2,3 * * *", ["02:40+02", "03:00+01", "03:20+01"]),
+    ],
+)
+def test_a_repeated_hour(spec, fired):
+    schedule, start = parse(spec, "Europe/Berlin"), at("2027-10-31T02:30+02")
+    expected = [at(f"2027-10-31T{time}") for time in fired]
+    found = schedule.occurrences(after=start, until=expected[-1])
+    assert [x.isoformat() for x in found] == [x.isoformat() for x in expected]
+    assert [schedule.count(after=start, until=x) for x in expected] == [*range(1, len(fired) + 1)]
+    assert [schedule.previous_before(x).astimezone(UTC) for x in expected[1:]] == expected[:-1]
+
+    second_pass = at("2027-10-31T02:20+01")
+    earlier = [x for x in expected if x < second_pass]
+    assert schedule.matches(second_pass) == (second_pass in expected)
+    assert schedule.previous_before(second_pass).astimezone(UTC) == earlier[-1]
+    assert schedule.count(after=start, until=second_pass - timedelta(seconds=1)) == len(earlier)
 
 
 def test_moved_from_names_the_skipped_time():

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from relay_schedule import Calendar, Schedule, ScheduleError, day_times, on_dom, on_dow, parse
 from tests.schedule import strategies, texts
-from tests.schedule.strategies import EFFORT, examples
+from tests.schedule.strategies import EFFORT, SEED, examples
 
 SPECS = strategies.models().map(lambda model: model.spec) | strategies.intervals().map(
     lambda interval: f"{interval[0]} from 2027-03-28T00:59:59.25Z"
@@ -123,7 +123,7 @@ def test_any_text_is_a_value_or_an_error(spec, zone):
 
 
 def test_mangled_specs_are_a_value_or_an_error():
-    for spec, zone in texts.mangled(5000 * EFFORT, seed=1):
+    for spec, zone in texts.mangled(5000 * EFFORT, seed=SEED):
         check_any_text(spec, zone)
 
 

@@ -104,7 +104,8 @@ def test_bad_arguments(build, message):
 
 
 @pytest.mark.parametrize("spec", ["@daily", "1 hour", "(mon,,,,,9,)"])
-def test_values_are_frozen(spec):
+def test_values_are_frozen_and_pickle(spec):
+    assert pickle.loads(pickle.dumps(parse(spec, "CET"))) == parse(spec, "CET")
     with pytest.raises(attrs.exceptions.FrozenInstanceError):
         parse(spec).timezone = "Asia/Tokyo"
 
