@@ -36,6 +36,33 @@ def postgres(session: nox.Session, version: str) -> None:
 
 
 @nox.session
+def coverage(session: nox.Session) -> None:
+    """Require that the examples alone, without the property tests, take each library branch."""
+    install(session, "test")
+    examples = ("calendar_modes", "describe", "edges", "parsing", "reported_faults")
+    files = [f"tests/schedule/test_{name}.py" for name in examples]
+    pytest = ["pytest", "-m", "not hypothesis", "-k", "not iterating_for_years", *files]
+    session.run("coverage", "run", "--branch", "--source=relay_schedule", "-m", *pytest)
+    session.run("coverage", "report", "--show-missing", "--fail-under=100")
+
+
+@nox.session
+def properties(session: nox.Session) -> None:
+    """Run the library's property tests on 30 times as many examples, and on new ones."""
+    install(session, "test")
+    files = ["tests/schedule", "tests/database/test_spec_parity.py"]
+    command = ["pytest", "--numprocesses=auto", "--timeout=0", *files, *session.posargs]
+    session.run(*command, env={"PROPERTY_EFFORT": "30"})
+
+
+@nox.session(name="benchmark-library")
+def benchmark_library(session: nox.Session) -> None:
+    """Time relay_schedule beside other recurrence libraries."""
+    install(session, "library-peers")
+    session.run("python", "-m", "tests.benchmarks.library", *session.posargs)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff and mypy."""
     install(session, "lint")
