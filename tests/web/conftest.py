@@ -21,7 +21,7 @@ def chromium():
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
         stop("Chromium is not on PATH. On Debian: apt-get install chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
 @pytest.fixture

@@ -101,9 +101,9 @@ def test_search_filters_and_paging(page, relay):
     page.reload()
     expect(page.locator("#counts b")).to_have_text(["120", "0", "0", "1"])
     for link, shown in [("Next", 50), ("Next", 100), ("Previous", 50), ("Previous", 0)]:
-        page.get_by_role("link", name=link).click()
+        page.locator(".pager a", has_text=link).click()
         expect(names(page)).to_have_text(everyone[shown : shown + 50])
-    expect(page.get_by_role("link", name="Previous")).to_have_count(0)
+    expect(page.locator(".pager a", has_text="Previous")).to_have_count(0)
 
     fill(page, {"Search by name": " JOB-10"})
     expect(names(page)).to_have_text(everyone[100:110])

@@ -80,8 +80,6 @@ def update() -> dict[str, str]:
             raise StateError("This job was deleted, and another has its name. Open that one first.")
         if form.changes(job):
             relay.schedule_job(**form.definition(job))
-            if job.paused:  # Scheduling resumes a job.
-                relay.pause_job(job.name)
         return job
 
     return _saved("Saved {}.", change(save, guarded=True))
