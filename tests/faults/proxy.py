@@ -13,6 +13,7 @@ class _Link:
     def __init__(self, client, server, silent):
         self.client, self.server = client, server
         self.loses_requests = self.loses_replies = silent
+        self.last_request = b""
         threading.Thread(target=self._pump, args=[client, server], daemon=True).start()
         threading.Thread(target=self._pump, args=[server, client], daemon=True).start()
 
@@ -22,6 +23,8 @@ class _Link:
 
         with suppress(OSError):
             while data := source.recv(65536):
+                if source is self.client:
+                    self.last_request = data
                 if passes():
                     target.sendall(data)
         if passes():
@@ -58,10 +61,13 @@ class Proxy:
                 else:
                     self._links.append(_Link(client, server, self._silent))
 
-    def lose_replies(self):
-        """The server still hears the open connections, but they no longer hear it."""
+    def lose_replies(self, to=b""):
+        """The server still hears the open connections, but they no longer hear it.
+
+        With `to`, only those whose last request contains it.
+        """
         for link in self._links[:]:
-            link.loses_replies = True
+            link.loses_replies |= to in link.last_request
 
     def cut_off(self):
         """Nothing passes either way, not even the news that one end has closed."""

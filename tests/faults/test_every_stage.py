@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.faults.rig import HANDLER_LANES, NEVER_REPEATED, SQL_LANES, lane_of
+from tests.faults.rig import HANDLER_LANES, LANES, NEVER_REPEATED, SQL_LANES, lane_of
 from tests.support import wait_until
 
 STAGES = ["firing", "claiming", "executing", "completing"]
@@ -44,21 +44,32 @@ def results(rig, keys):
     return {lane_of(key): (*rig.history(key), rig.effects()[key]) for key in keys}
 
 
-def assert_once_each(found, lanes=SQL_LANES + HANDLER_LANES):
+def assert_once_each(found, lanes=LANES):
     assert {lane: found[lane] for lane in lanes} == dict.fromkeys(lanes, ("ok", 1))
+
+
+def assert_recovered(rig, keys, stage):
+    """A Processor that lives repeats or gives up only the ad-hoc SQL that it was executing."""
+    expected = dict.fromkeys(LANES, ("ok", 1))
+    found = results(rig, keys)
+    if stage == "executing":
+        expected |= {"inline": ("ok", 2)} | dict.fromkeys(NEVER_REPEATED, ("lost", 1))
+    elif stage == "firing":  # The one-shot has no firing, so it may have been at any stage.
+        expected["run_sql"] = found["run_sql"]
+    assert found == expected
 
 
 @pytest.mark.parametrize("stage", STAGES)
 def test_sigkill(rig, stage):
     keys, doomed = bring_to(rig, stage)
     kill(doomed)
-    survivor = rig.start()
-    wait_until(lambda: list(rig.fleet()) == [survivor.pid], "the rescue", WELL_INSIDE_THE_LEASE)
+    wait_until(lambda: not rig.parked(), "the server to notice and stop their backends")
     rig.let_go()
+    rig.start()
     rig.wait_logged(keys, WELL_INSIDE_THE_LEASE)
 
     found = results(rig, keys)
-    if stage == "firing":  # The one-shot has no firing, so it may have been at any stage.
+    if stage == "firing":
         assert_once_each(found, set(found) - {"run_sql"})
     elif stage == "claiming":
         assert_once_each(found)
@@ -90,29 +101,14 @@ def test_sigkill_just_after_the_commit(rig, make_proxy, stage):
         assert_once_each(found, ["detached"] if stage == "firing" else NEVER_REPEATED)
 
 
-@pytest.mark.parametrize("stage", COMMITS)
+@pytest.mark.parametrize("stage", STAGES)
 def test_the_reply_to_a_commit_is_lost(rig, make_proxy, stage):
     proxy = make_proxy(rig.database)
     keys, _ = bring_to(rig, stage, proxy.dsn)
     commit_unseen(rig, proxy)
     proxy.drop()
     rig.wait_logged(keys, WELL_INSIDE_THE_LEASE)
-
-    found = results(rig, keys)
-    assert_once_each(found, set(found) - {"run_sql" if stage == "firing" else None})
-
-
-def test_the_reply_to_a_payloads_commit_is_lost(rig, make_proxy):
-    proxy = make_proxy(rig.database)
-    keys, _ = bring_to(rig, "executing", proxy.dsn)
-    commit_unseen(rig, proxy)
-    proxy.drop()
-    rig.wait_logged(keys, WELL_INSIDE_THE_LEASE)
-
-    found = results(rig, keys)
-    assert_once_each(found, ["sql", *HANDLER_LANES])
-    assert found["inline"] == ("ok", 2)
-    assert [found[lane] for lane in NEVER_REPEATED] == [("lost", 1)] * 2
+    assert_recovered(rig, keys, stage)
 
 
 @pytest.mark.parametrize("stage", STAGES)
@@ -125,13 +121,7 @@ def test_connections_drop_while_their_backends_run_on(rig, make_proxy, stage):
         wait_until(lambda: not stranded & set(rig.backends()), "the old backends to be ended")
     rig.let_go()
     rig.wait_logged(keys, WELL_INSIDE_THE_LEASE)
-
-    found = results(rig, keys)
-    if stage == "executing":
-        assert_once_each(found, ["sql", *HANDLER_LANES])
-        assert [found[lane] for lane in NEVER_REPEATED] == [("lost", 1)] * 2
-    else:
-        assert_once_each(found, set(found) - {"run_sql" if stage == "firing" else None})
+    assert_recovered(rig, keys, stage)
 
 
 @pytest.mark.parametrize("stage", STAGES)
@@ -142,11 +132,5 @@ def test_the_server_crashes(own_rig, stage):
     rig.reconnect()
     rig.let_go()
     rig.wait_logged(keys, WELL_INSIDE_THE_LEASE)
-
-    found = results(rig, keys)
-    if stage == "executing":
-        assert_once_each(found, ["sql", *HANDLER_LANES])
-        assert [found[lane] for lane in NEVER_REPEATED] == [("lost", 1)] * 2
-    else:
-        assert_once_each(found, set(found) - {"run_sql" if stage == "firing" else None})
+    assert_recovered(rig, keys, stage)
     assert [processor.poll() for processor in processors] == [None, None]

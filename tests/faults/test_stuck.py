@@ -68,13 +68,28 @@ def test_timeouts_are_enforced_at_the_connection_limit(rig, lane):
     keys = [f"{lane}/free#{n}" for n in range(6)]
     for key in keys:
         rig.schedule(key, timeout_seconds=1)
-    # The test's own connection counts, which leaves the Processor five of the twelve it would use.
+    # The test's own connection counts, which leaves the Processor fewer than it has runs.
     rig.rows(f"ALTER DATABASE {rig.database.name} CONNECTION LIMIT 6")
     rig.start()
     rig.wait_logged(keys)
     assert {error for key in keys for error in rig.history(key, "error")} == {
         "Timed out after 1 s."
     }
+
+
+def test_a_reply_that_never_comes_does_not_hold_a_worker_for_ever(rig, make_proxy):
+    proxy = make_proxy(rig.database)
+    rig.hold("%")
+    processor = rig.start(dsn=proxy.dsn)
+    keys = rig.submit("run", SQL_LANES)
+    rig.wait_parked(len(keys))
+    proxy.lose_replies(to=b"CALL ")
+    rig.let_go()
+    rig.wait_logged(keys)
+    rig.assert_promises(keys)
+    assert [rig.history(key) for key in keys] == [["ok"], ["ok"], ["lost"], ["lost"]]
+    processor.terminate()
+    assert processor.wait() == 0
 
 
 def test_migrating_under_a_busy_processor_disturbs_nothing(rig):

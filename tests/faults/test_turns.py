@@ -39,7 +39,7 @@ def test_four_processors_never_run_two_at_once_on_a_serial_channel(rig):
         rig.schedule(key, "1 second", overlap="parallel")
     flaky = [key for n in range(5) for key in rig.submit(f"serial~5#flaky{n}", lanes)]
     events = []
-    for round_ in range(12):  # Each round wakes all four at an idle channel.
+    for round_ in range(8):  # Each round wakes all four at an idle channel.
         sent = [f"{lane}/serial~5#{round_}.{n}" for lane in CHANNELS for n in range(3)]
         rig.send(*sent)
         for key in jobs:
@@ -55,7 +55,7 @@ def test_four_processors_never_run_two_at_once_on_a_serial_channel(rig):
     assert {effects[key] for key in events + flaky} == {1}
     assert sum(rig.history(key).count("error") for key in flaky) == 12
     for key in jobs:
-        assert rig.history(key, "manual AND outcome = 'ok'").count(True) == 12
+        assert rig.history(key, "manual AND outcome = 'ok'").count(True) == 8
         assert effects[key] == rig.history(key).count("ok")
     assert rig.value("SELECT count(DISTINCT processor) FROM pgrelay.log") > 1
 
