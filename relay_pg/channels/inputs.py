@@ -13,12 +13,15 @@ from relay_pg.errors import InvalidInputError, PermanentError
 
 def read_object(payload: str | None, example: str) -> dict[str, Any]:
     """The payload as a dict. The error does not repeat it, in case it holds a secret."""
+    value, cause = None, ""
     try:
-        value = json.loads(payload or "")
-    except (ValueError, RecursionError):
-        value = None
+        value = json.loads(payload or "null")
+    except (ValueError, RecursionError) as error:
+        cause = f" ({error})"
     if not isinstance(value, dict):
-        raise InvalidInputError(f"payload: this is not a JSON object. Write it like {example}.")
+        raise InvalidInputError(
+            f"payload: this is not a JSON object{cause}. Write it like {example}."
+        )
     return value
 
 

@@ -84,6 +84,12 @@ def test_a_payload_must_be_an_object(payload):
         BackupOptions.from_payload(payload)
 
 
+def test_a_syntax_error_is_located_and_a_whole_number_may_have_a_point():
+    with pytest.raises(InvalidInputError, match="line 1 column 13"):
+        BackupOptions.from_payload('{"database" "shop"}')
+    assert BackupOptions(database="shop", format="directory", jobs=4.0).jobs == 4
+
+
 def test_names_never_become_flags():
     options = BackupOptions(
         database="shop", no_acl=True, schemas=["--file=/tmp/x"], exclude_tables=["-f", "a b"]

@@ -73,7 +73,7 @@ def _compression(name: str, value: object) -> str:
 
 
 def _jobs(name: str, value: object) -> int:
-    if (word := _word(value)).isdecimal() and 1 <= int(word) <= _MOST_JOBS:
+    if (word := _word(value).removesuffix(".0")).isdecimal() and 1 <= int(word) <= _MOST_JOBS:
         return int(word)
     raise InvalidInputError(f"{name}: {word!r} is not allowed. Use 1 to {_MOST_JOBS}.")
 
