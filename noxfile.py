@@ -100,3 +100,13 @@ def soak(session: nox.Session) -> None:
     """Run four Processors under random faults. After --: --minutes (10 by default), --seed."""
     install(session, "test")
     session.run("python", "-m", "tests.faults.soak", *session.posargs)
+
+
+@nox.session
+def benchmark(session: nox.Session) -> None:
+    """Measure the Processor beside its peers. Arguments after -- go to compare.py."""
+    install(session, "schedulers")
+    node = Path(session.create_tmp()).resolve()
+    session.run("npm", "install", "--silent", f"--prefix={node}", "graphile-worker", external=True)
+    compare = "tests/benchmarks/schedulers/compare.py"
+    session.run("python", compare, *session.posargs, env={"NODE_PATH": str(node / "node_modules")})

@@ -68,8 +68,7 @@ class Firing:
             self._held.clear()
 
     def fire(self, session: Session, now: float) -> Iterator[tuple[Line | None, int]]:
-        """Send some of the steps that are due by `now`. Yields how many jobs advanced, by the line that
-        their runs joined."""
+        """Send some steps that are due by `now`. Yields how many jobs advanced, by their line."""
         sent: list[_Step] = []
         while self.next_due <= now and len(sent) < _MOST_SENT:
             sent.append(self._steps.popleft())

@@ -257,9 +257,11 @@ class Processor:
             self._bell.ring()
 
     def _surveyed(self, session: Session, seen: dict[str, Any]) -> None:
-        if self._sessions.shaken and time.monotonic() >= self._audit_at:
+        if time.monotonic() >= self._audit_at:
             self._audit_at = time.monotonic() + 2
-            self._context.abandon_forgotten(session)
+            self._sessions.sever_unanswered_work(session)
+            if self._sessions.shaken:
+                self._context.abandon_forgotten(session)
         for name, (lane, serial) in (seen["channels"] or {}).items():
             self._workers.routes[name] = Route(
                 self._sql_lanes.get(lane) or self._handler_lanes[name], serial

@@ -139,12 +139,16 @@ class Session:
             raise
         self.backend = Backend(pid, start)
 
-    def call(self, name: str, params: Sequence[object] = ()) -> list[Any]:
+    def __enter__(self) -> None:
+        """Mark the time spent waiting for the server, for `Sessions` to watch."""
         self.asked_at = time.monotonic()
-        try:
+
+    def __exit__(self, *_: object) -> None:
+        self.asked_at = None
+
+    def call(self, name: str, params: Sequence[object] = ()) -> list[Any]:
+        with self:
             self._cursor.execute(SQL[name], params or None)
-        finally:
-            self.asked_at = None
         return self._cursor.fetchall() if self._cursor.rownumber is not None else []
 
     def attach(self) -> None:
@@ -159,7 +163,8 @@ class Session:
     def reset(self) -> None:
         """Forget all that users' SQL did to this session, or else close it."""
         try:
-            self.conn.execute(SQL["reset"])
+            with self:
+                self.conn.execute(SQL["reset"])
         except psycopg.Error:
             self.close()
 
@@ -186,6 +191,7 @@ class Sessions:
         self._last_break = -float("inf")
         self._open: WeakSet[Session] = WeakSet()
         self._lock = threading.Lock()
+        self._unanswered: set[tuple[Session, float]] = set()
 
     def open(self, kind: Kind) -> Session:
         session = Session(self.dsn, kind, self.identity)
@@ -208,6 +214,20 @@ class Sessions:
 
         while not self.closed.wait(_SILENCE / 10):
             self.sever(unanswered)
+
+    def sever_unanswered_work(self, control: Session) -> None:
+        """Users' SQL may take any time, so ask whether the server is still at it. If twice running
+        it is not, the answer was lost on the way."""
+        with self._lock:
+            asked = {each: each.asked_at for each in self._open if each.kind == "work"}
+        waiting = {(each, at) for each, at in asked.items() if at and at < time.monotonic() - 2}
+        if waiting:
+            busy = control.call("busy", ([each.backend.pid for each, _ in waiting],))
+            waiting = {(each, at) for each, at in waiting if (each.backend.pid,) not in busy}
+        for each, at in waiting & self._unanswered:
+            if each.asked_at == at:
+                each.sever()
+        self._unanswered = waiting
 
     def note_break(self) -> None:
         self._last_break = time.monotonic()

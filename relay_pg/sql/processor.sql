@@ -40,6 +40,9 @@ JOIN pg_catalog.pg_stat_activity a ON a.pid = b.pid AND a.datname = pg_catalog.c
 WHERE a.backend_start = b.backend_start
    OR (a.backend_start IS NULL AND pg_catalog.pg_has_role(a.usesysid, 'pgrelay', 'USAGE'));
 
+-- name: busy
+SELECT pid FROM pg_catalog.pg_stat_activity WHERE pid = ANY (%s::integer[]) AND state !~ '^idle';
+
 -- name: due_jobs
 SELECT * FROM pgrelay._due_jobs(%s, %s, %s, %s, %s::text[], %s::bigint[]);
 

@@ -28,7 +28,8 @@ class _PayloadBatch(Batch):
         if refusal := self._prepare(run):
             return refusal
         try:
-            detail = self._sender.send(run.payload or "")
+            with self._session:
+                detail = self._sender.send(run.payload or "")
         except psycopg.Error:
             self._session.close()
             if not self.interruption:
@@ -48,7 +49,8 @@ class _PayloadBatch(Batch):
         try:
             if run.run_as:
                 script += SQL["set_role"] % Escaping(pgconn).escape_identifier(run.run_as.encode())
-            result = pgconn.exec_(script)
+            with self._session:
+                result = pgconn.exec_(script)
             if result.status != ExecStatus.FATAL_ERROR:
                 return None
             if run.run_as and not self.ended:

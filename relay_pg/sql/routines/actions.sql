@@ -97,7 +97,8 @@ END $$;
 -- No row while the batch may still start another.
 CREATE OR REPLACE FUNCTION pgrelay._trim_actions(p_token uuid, p_channel text)
 RETURNS TABLE (run_id bigint, timeout_seconds integer)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms'
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     current pgrelay.run := pgrelay._current(p_token, p_channel);
 BEGIN
@@ -112,7 +113,8 @@ END $$;
 -- Log the failure of the run in progress, and hand back those behind it.
 CREATE OR REPLACE FUNCTION pgrelay._fail_action(p_token uuid, p_channel text, p_detail jsonb)
 RETURNS TABLE (late_seconds double precision, seconds double precision, run_id bigint, job text, attempt integer)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     current pgrelay.run := pgrelay._current(p_token, p_channel);
     -- Its start was rolled back with it. It began when the run before it ended.

@@ -1,5 +1,10 @@
 -- A worker's turn: claim a batch from one line, run it, settle it. Whoever knows a claim's token
 -- owns its runs, and nobody else can complete them.
+--
+-- Table run goes from empty to huge between two ANALYZEs, so the hot statements, here and elsewhere,
+-- leave the planner no choice. Sequential scans are off. A join is written `id = ANY (ARRAY[x])`,
+-- which only an index probe can serve. `(condition) IS TRUE` hides a condition from the partial
+-- index that it would otherwise attract.
 
 -- start_by: after that no further run of the batch may begin, so that a slow run's followers can
 -- be handed back, and none begins after it has expired.
@@ -11,7 +16,7 @@ CREATE OR REPLACE FUNCTION pgrelay._claim(
     p_limit integer, p_backend_pid integer, p_head double precision DEFAULT NULL,
     OUT action text, OUT start_by timestamptz, OUT head double precision, OUT runs pgrelay.claimed[]
 ) LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     me pgrelay.processor := pgrelay._processor(p_processor, p_key);
     line pgrelay.channel;
@@ -46,7 +51,7 @@ BEGIN
             SELECT r.id, r.run_at, r.payload AS event_payload, r.scheduled_at, r.due_at, r.attempt, r.job_id, r.manual,
                    q.payload, q.name, q.timeout_seconds, q.run_as, q.metadata, q.schema_version, q.keep_last,
                    pgrelay._objection(r, q, moment) AS objection, least(r.expire_at, q.expire_at) AS expire_at
-            FROM pgrelay.run r LEFT JOIN pgrelay.queue q ON q.id = r.job_id
+            FROM pgrelay.run r LEFT JOIN pgrelay.queue q ON r.job_id IS NOT NULL AND q.id = ANY (ARRAY[r.job_id])
             WHERE r.token IS NULL AND r.channel = p_channel AND r.track = p_track AND r.run_at BETWEEN since AND moment
               -- Unless they may overlap, a job's runs go strictly in order.
               AND (r.job_id IS NULL OR q.overlap = 'parallel' OR NOT EXISTS (
@@ -66,7 +71,7 @@ BEGIN
         ), taken AS (
             UPDATE pgrelay.run r SET token = p_token, processor = p_processor, claimed_at = clock_timestamp(),
                                      backend_pid = p_backend_pid, prunes = p.prunes
-            FROM picked p WHERE r.id = p.id AND p.objection IS NULL
+            FROM picked p WHERE r.id = ANY (ARRAY[p.id]) AND p.objection IS NULL
             RETURNING r.claimed_at
         )
         SELECT array_agg(claimed) FILTER (WHERE objection IS NULL),
@@ -115,7 +120,8 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrelay._report_progress(p_token uuid, p_id bigint, p_text text)
-RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
     UPDATE pgrelay.run SET progress = p_text WHERE id = p_id AND (token = p_token) IS TRUE
 $$;
 
@@ -135,7 +141,8 @@ $$;
 
 -- A batch's connection died, and its backend has stopped.
 CREATE OR REPLACE FUNCTION pgrelay._abandon(p_token uuid, p_channel text)
-RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     current pgrelay.run := pgrelay._current(p_token, p_channel);
 BEGIN

@@ -102,7 +102,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrelay._fire(p_processor text, p_key uuid, p_steps json, p_at timestamptz DEFAULT NULL)
 RETURNS TABLE (channel text, track text, job_ids bigint[])
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 #variable_conflict use_column
 DECLARE
     me pgrelay.processor := pgrelay._processor(p_processor, p_key);
@@ -117,7 +117,7 @@ BEGIN
             id bigint, version bigint, occurrence timestamptz, pinned boolean, dropped json,
             next_run_at timestamptz, count_from timestamptz, earlier jsonb, upcoming timestamptz),
         LATERAL (
-            SELECT q.ctid AS row_id, q.name, q.channel, q.overlap, q.missed,
+            SELECT q.name, q.channel, q.overlap, q.missed,
                    pgrelay._track(q.name, q.detached) AS track, q.jitter_ms * interval '1 ms' AS jitter
             FROM pgrelay.queue q
             WHERE q.id = s.id AND q.version = s.version
@@ -138,7 +138,7 @@ BEGIN
                                   ELSE q.first_fired_at END,
             last_scheduled_at = CASE WHEN s.verdict IN ('run', 'replace') THEN greatest(s.occurrence, q.last_scheduled_at)
                                      ELSE q.last_scheduled_at END
-        FROM judged s WHERE q.id = s.id AND s.verdict <> 'wait'
+        FROM judged s WHERE q.id = ANY (ARRAY[s.id]) AND s.verdict <> 'wait'
     ), inserted AS (
         INSERT INTO pgrelay.run (job_id, job, channel, track, run_at, scheduled_at, due_at, expire_at, yields)
         SELECT id, name, channel, track, run_at, occurrence, nullif(run_at, occurrence), stale_at, yields

@@ -84,7 +84,8 @@ END $$;
 
 -- Step 3, and also how a Processor leaves. Returns the number of runs that it still held.
 CREATE OR REPLACE FUNCTION pgrelay._retire(p_id text, p_key uuid, p_leaver text)
-RETURNS integer LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS integer LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     held integer;
 BEGIN
@@ -94,7 +95,7 @@ BEGIN
         RETURN NULL;
     END IF;
     DELETE FROM pgrelay.backend WHERE processor = p_leaver;
-    PERFORM pgrelay._crashed(r) FROM pgrelay.run r WHERE token IS NOT NULL AND processor = p_leaver ORDER BY job_id;
+    PERFORM pgrelay._crashed(r) FROM pgrelay.run r WHERE token IS NOT NULL AND processor = p_leaver ORDER BY job_id + 0;
     GET DIAGNOSTICS held = ROW_COUNT;
     RETURN held;
 END $$;

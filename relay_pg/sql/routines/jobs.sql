@@ -205,17 +205,19 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.pause_job(p_name text)
-RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     job pgrelay.queue := pgrelay._lock_job(p_name);
 BEGIN
     UPDATE pgrelay.queue SET paused_at = clock_timestamp(), due_at = NULL, version = version + 1
-    WHERE id = job.id AND paused_at IS NULL;
+    WHERE id = job.id AND job.paused_at IS NULL;
     PERFORM pgrelay._tidy_runs_of(job.id);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.resume_job(p_name text)
-RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     job pgrelay.queue := pgrelay._lock_job(p_name);
     moment timestamptz := clock_timestamp();
@@ -225,13 +227,14 @@ BEGIN
         count_from = greatest(moment, pgrelay._fired_through(job)),
         -- A start that was put off, and is still ahead, stays put off.
         next_run_at = CASE WHEN pgrelay._pending_first_run(job) > moment THEN next_run_at END
-    WHERE id = job.id AND paused_at IS NOT NULL;
+    WHERE id = job.id AND job.paused_at IS NOT NULL;
     PERFORM pgrelay._wake();
 END $$;
 
 -- The job's lock makes its runs commit in the order of their ids, which is the order they start in.
 CREATE OR REPLACE FUNCTION pgrelay.run_job_now(p_name text, p_scheduled_at timestamptz DEFAULT NULL)
-RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     job pgrelay.queue := pgrelay._lock_job(p_name);
     moment timestamptz := clock_timestamp();
@@ -266,13 +269,14 @@ END $$;
 -- Withdraw a job, or a run that has not started. The short lock timeout outlasts a Processor
 -- that is firing the job, and gives up on a user's open transaction.
 CREATE OR REPLACE FUNCTION pgrelay.cancel(p_id bigint, OUT channel text, OUT outcome text, OUT log_id bigint)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '50ms' AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '50ms'
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     scope text[] := pgrelay._scope(true);
 BEGIN
     BEGIN
         SELECT q.channel INTO channel FROM pgrelay.queue q
-        WHERE q.id = p_id AND q.state = 'live' AND q.name IS NOT NULL AND pgrelay._within(q.channel, scope)
+        WHERE q.id = p_id AND (q.state = 'live' AND q.name IS NOT NULL) IS TRUE AND pgrelay._within(q.channel, scope)
         FOR NO KEY UPDATE;
         IF FOUND THEN
             log_id := pgrelay._end_job(p_id, 'cancelled');
@@ -289,7 +293,8 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.unschedule_job(p_name text, OUT channel text, OUT outcome text, OUT log_id bigint)
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
     SELECT * FROM pgrelay.cancel((
         SELECT id FROM pgrelay.queue WHERE name_key = pgrelay._key(p_name) COLLATE "C" AND state = 'live'))
 $$;

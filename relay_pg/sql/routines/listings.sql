@@ -29,7 +29,8 @@ CREATE OR REPLACE FUNCTION pgrelay.list_scheduled_jobs(
     p_failing boolean DEFAULT NULL, p_source text DEFAULT NULL,
     p_after text DEFAULT NULL, p_limit integer DEFAULT NULL, p_before text DEFAULT NULL
 ) RETURNS SETOF pgrelay.job LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off AS $$
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off
+SET enable_seqscan = off AS $$
 DECLARE
     scope text[] := pgrelay._scope(false);
     most integer := pgrelay._limit(p_limit);
@@ -80,7 +81,8 @@ END $$;
 
 -- No row if there is no such job.
 CREATE OR REPLACE FUNCTION pgrelay.get_job(p_name text) RETURNS SETOF pgrelay.job
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_custom_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     scope text[] := pgrelay._scope(false);
 BEGIN
@@ -93,7 +95,8 @@ CREATE OR REPLACE FUNCTION pgrelay.list_log(
     p_queue_id bigint DEFAULT NULL, p_channel text DEFAULT NULL, p_outcome text DEFAULT NULL,
     p_before bigint DEFAULT NULL, p_limit integer DEFAULT 20
 ) RETURNS SETOF pgrelay.log LANGUAGE plpgsql STABLE SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off AS $$
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off
+SET enable_sort = off AS $$
 DECLARE
     scope text[] := pgrelay._scope(false);
     most integer := pgrelay._limit(p_limit);

@@ -3,12 +3,12 @@
 -- keep_last. Artifacts are handed on, so a prune that is interrupted is finished later.
 CREATE OR REPLACE FUNCTION pgrelay._prune(p_job_id bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    keep integer := (SELECT keep_last FROM pgrelay.queue WHERE id = p_job_id AND state = 'live');
+    keep integer := (SELECT keep_last FROM pgrelay.queue WHERE id = p_job_id AND (state = 'live') IS TRUE);
 BEGIN
     WITH older AS (
         SELECT id FROM pgrelay.log
         WHERE queue_id = p_job_id AND outcome = 'ok' AND NOT manual AND keep IS NOT NULL
-        ORDER BY id DESC OFFSET keep
+        ORDER BY id + 0 DESC OFFSET keep
     ), pruned AS (
         DELETE FROM pgrelay.log WHERE id = ANY (ARRAY(
             SELECT id FROM pgrelay.log WHERE id = ANY (ARRAY(TABLE older)) FOR UPDATE SKIP LOCKED))

@@ -119,7 +119,7 @@ END $$;
 -- the Processor broke the attempt off.
 CREATE OR REPLACE FUNCTION pgrelay._close(
     p_token uuid, p_ids bigint[], p_started timestamptz[], p_finished timestamptz[], p_details jsonb[]
-) RETURNS integer LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
+) RETURNS integer LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     closed record;
     total integer := 0;
@@ -128,7 +128,7 @@ BEGIN
         WITH ended AS (
             DELETE FROM pgrelay.run r
             USING unnest(p_ids, p_started, p_finished, p_details) u (id, started_at, finished_at, detail)
-            WHERE r.id = u.id AND r.token IS NOT DISTINCT FROM p_token
+            WHERE r.id = ANY (ARRAY[u.id]) AND r.token IS NOT DISTINCT FROM p_token
             RETURNING r AS run, u.started_at, u.finished_at, u.detail, coalesce(u.detail->>'outcome', 'ok') AS outcome
         ), logged AS (
             INSERT INTO pgrelay.log (
@@ -172,7 +172,7 @@ END $$;
 -- stay locked, or its completion would wait for the caller's transaction: the error lets it go.
 CREATE OR REPLACE FUNCTION pgrelay._hold(p_id bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM FROM pgrelay.run WHERE id = p_id AND token IS NULL FOR UPDATE SKIP LOCKED;
+    PERFORM FROM pgrelay.run WHERE id = p_id AND (token IS NULL) IS TRUE FOR UPDATE SKIP LOCKED;
     IF NOT FOUND THEN
         RAISE lock_not_available;
     END IF;
@@ -207,7 +207,7 @@ CREATE OR REPLACE FUNCTION pgrelay._tidy_runs_of(p_job_id bigint) RETURNS void L
 DECLARE
     run_id bigint;
 BEGIN
-    FOR run_id IN SELECT id FROM pgrelay.run WHERE job_id = p_job_id AND coalesce(token IS NULL, false) ORDER BY id LOOP
+    FOR run_id IN SELECT id FROM pgrelay.run WHERE job_id = p_job_id AND (token IS NULL) IS TRUE ORDER BY id + 0 LOOP
         IF pgrelay._hold(run_id) THEN
             PERFORM pgrelay._tidy(run_id);
         END IF;
@@ -239,7 +239,8 @@ END $$;
 
 -- 'cancelled' if it had not started, 'stopping' if it is running, 'skipped' if there is no such run.
 CREATE OR REPLACE FUNCTION pgrelay.stop_run(p_id bigint)
-RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     scope text[] := pgrelay._scope(true);
 BEGIN

@@ -135,11 +135,15 @@ def idle(peer: Peer, args) -> dict:
     n, window = args.n or 10_000, args.seconds or 60
     began, ready = peer.start(n, peer.cron((time.time() // 60 + 12 * 60) * 60))
     time.sleep(15)
+    return {"n": n, "register_s": round(ready - began, 2)} | idle_cost(peer, window)
+
+
+def idle_cost(peer: Peer, window: float) -> dict:
     before = cpu_seconds(peer)
     time.sleep(window)
-    result = {"n": n, "register_s": round(ready - began, 2), "runs": hit_count(peer)}
+    result = {"runs": hit_count(peer)}
     for name, used in cpu_seconds(peer).items():
-        result[f"{name}_cpu_s_per_min"] = round((used - before[name]) * 60 / window, 2)
+        result[f"{name}_cpu_s_per_min"] = round((used - before[name]) * 60 / window, 3)
     for name, pid in roots(peer).items():
         kind = "pss" if name == "postgres" else "rss"  # RSS would recount shared buffers.
         size = tree_total(pid, lambda p, kind=kind: getattr(p.memory_full_info(), kind))
