@@ -18,7 +18,7 @@ _EFFECTS = """
     CREATE TABLE public.seen (
         id int GENERATED ALWAYS AS IDENTITY, note text, who name DEFAULT current_user,
         scheduled_at timestamptz DEFAULT pgrelay.scheduled_at());
-    GRANT ALL ON public.seen TO PUBLIC
+    GRANT SELECT, INSERT ON public.seen TO PUBLIC
 """
 # The schema's SQL stays as it is. In this one database, the names of the clocks mean ours.
 _CLOCK = """
@@ -105,6 +105,7 @@ class Rig:
             wait_until(lambda query=query, since=since: self.value(query, since), "a heartbeat")
 
     def freeze_clock(self, moment):
+        """Not for use with a real Processor, which waits for moments to arrive."""
         self._set_clock("frozen = %s", moment)
 
     def set_clock(self, moment):

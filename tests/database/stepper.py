@@ -62,7 +62,7 @@ class Stepper:
         for channel, track, *_ in seen["lines"] or ():
             while True:
                 token, lane = uuid4(), seen["channels"][channel][0]
-                params = (*self._session.identity, token, channel, lane, track, 1, None)
+                params = (*self._session.identity, token, channel, lane, track, 1, None, None)
                 if not (rows := self._session.call("claim", params)):
                     break
                 started.append(Claimed._make(rows[0]))

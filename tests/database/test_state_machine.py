@@ -8,7 +8,7 @@ from collections import Counter
 from datetime import datetime, timedelta
 from functools import partial
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -249,6 +249,7 @@ def test_each_occurrence_is_accounted_for_once_and_none_is_early(relay, stepper)
             max_examples=30,
             stateful_step_count=40,
             deadline=None,
+            phases=[Phase.generate],  # Shrinking takes minutes.
             derandomize=True,
             suppress_health_check=list(HealthCheck),
         ),

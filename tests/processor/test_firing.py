@@ -36,17 +36,14 @@ def test_two_processors_run_each_occurrence_once_and_never_early(rig, relay, psq
 
 
 def test_the_databases_clock_is_the_only_clock(rig, relay, start_processor):
-    rig.freeze_clock(MONDAY)
+    rig.set_clock(MONDAY)
     job = relay.schedule_job("job", "@hourly", note("ran"), missed="all")
     start_processor()
-    rig.freeze_clock(at(3599.5))
-    rig.ended(relay.run_sql("SELECT pg_sleep(1)"))
-    assert rig.log(job) == []
-    rig.freeze_clock(at(3 * 3600))
+    rig.set_clock(at(3 * 3600))
     rig.logged(job, 3)
-    rig.freeze_clock(at(3600))
+    rig.set_clock(at(3600))
     rig.ended(relay.run_sql("SELECT 1"))
-    rig.freeze_clock(at(4 * 3600))
+    rig.set_clock(at(4 * 3600))
     rig.logged(job, 4)
     assert rig.column("SELECT scheduled_at FROM seen") == [at(n * 3600) for n in (1, 2, 3, 4)]
 

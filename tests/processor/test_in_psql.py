@@ -94,6 +94,7 @@ def _application(rig, psql):
 def test_a_job_of_each_kind_runs_at_its_time(rig, relay, psql, start_processor, wait_until):
     rig.freeze_clock(utc(2026, 9, 1, 12))
     psql(JOBS)
+    rig.set_clock(utc(2026, 9, 1, 11))
     start_processor()
     expected = {
         "board_pack": utc(2026, 9, 8, 9),
@@ -110,7 +111,7 @@ def test_a_job_of_each_kind_runs_at_its_time(rig, relay, psql, start_processor, 
     )
     assert relay.list_log() == []
 
-    rig.freeze_clock(utc(2026, 9, 8, 9))
+    rig.set_clock(utc(2026, 9, 8, 9))
     ids = {job.name: job.id for job in relay.list_scheduled_jobs()}
     tags = {name: rig.logged(job, outcome="ok")[0].result for name, job in ids.items()}
     assert tags["dash_tick"] == {"command": "REFRESH MATERIALIZED VIEW"}
@@ -122,21 +123,21 @@ def test_a_job_of_each_kind_runs_at_its_time(rig, relay, psql, start_processor, 
     ]
     wait_until(lambda: rig.rows(MAINTAINED) == [(1, 1)], "the table to count its VACUUM")
 
-    rig.freeze_clock(utc(2027, 6, 30, 13, 59))
+    rig.set_clock(utc(2027, 6, 30, 13, 59))
     rig.logged(ids["eofy_export"], outcome="expired")
     assert relay.get_job("eofy_export") is None
 
 
 def test_a_job_is_altered_in_place_and_withdrawn(rig, relay, psql, start_processor):
-    rig.freeze_clock(MONDAY)
+    rig.set_clock(MONDAY)
     start_processor()
     (job,) = set(map(int, psql(NIGHTLY + IN_FULL).stdout.split()))
-    rig.freeze_clock(MONDAY.replace(hour=3))
+    rig.set_clock(MONDAY.replace(hour=3))
     rig.logged(job)
     assert int(psql(ALTERED).stdout) == job
-    rig.freeze_clock(MONDAY.replace(hour=4, minute=30))
+    rig.set_clock(MONDAY.replace(hour=4, minute=30))
     rig.logged(job, 2)
-    rig.freeze_clock(MONDAY.replace(hour=5))
+    rig.set_clock(MONDAY.replace(hour=5))
     assert int(psql(NOW_THEN_NIGHTLY).stdout) == job
     rig.logged(job, 3)
     assert rig.notes() == ["f()", "build_nightly_report(summary)", "build_nightly_report()"]
@@ -154,7 +155,7 @@ def test_a_job_is_altered_in_place_and_withdrawn(rig, relay, psql, start_process
 def test_sql_runs_once_now_or_later(rig, psql, start_processor, wait_until):
     index_file = "SELECT pg_relation_filenode('myapp.big_idx')"
     before = rig.value(index_file)
-    rig.freeze_clock(MONDAY)
+    rig.set_clock(MONDAY)
     vacuum, reindex = map(int, psql(VACUUM_ONCE + REINDEX_TONIGHT).stdout.split())
     several = psql("SELECT pgrelay.run_sql('DELETE FROM myapp.stale; ANALYZE myapp.stale;')")
     start_processor()
@@ -162,7 +163,7 @@ def test_sql_runs_once_now_or_later(rig, psql, start_processor, wait_until):
     wait_until(lambda: rig.rows(MAINTAINED) == [(1, 1)], "the table to count its VACUUM")
     assert rig.log(reindex) == []
 
-    rig.freeze_clock(MONDAY.replace(day=3, hour=2))
+    rig.set_clock(MONDAY.replace(day=3, hour=2))
     assert rig.ended(reindex).result == {"command": "REINDEX"}
     assert rig.value(index_file) != before
     assert "|ok|" in psql(f"SELECT * FROM pgrelay.log WHERE queue_id = {reindex}").stdout
