@@ -63,7 +63,7 @@ def import_jobs(
             print_table(["JOBID", "NAME", "SCHEDULE", "ROLE", "RESULT"], map(_row, plan.moves))
             click.echo("\n" + "\n".join(_summary(plan)))
     if left := sum(move.outcome == "left" for move in plan.moves):
-        raise click.ClickException(f"{left} of the jobs cannot move, for the reasons given.")
+        raise click.ClickException(f"pg_cron keeps {left} of the jobs, for the reasons given.")
 
 
 def _role_pair(text: str) -> tuple[str, str]:

@@ -21,8 +21,6 @@ BOTH_DAYS = NEW._replace(match_dom_and_dow=True)
         ("0 3 * * * 2030", "0 3 * * *", "2030"),
         ("0 3 * * *\n# nightly", "0 3 * * *", "# nightly"),
         ("0 9 * * 5#2", "0 9 * * fri", "#2"),
-        ("*/90 * * * *", "*/60 * * * *", None),
-        ("5-10/90 0 1-31 * 1", "5 0 1-31 * mon", None),
         ("0 12 $ * *", "0 12 $ * *", None),
         ("@weekly", "0 0 * * 0", None),
         ("@daily please", "0 0 * * *", "please"),
@@ -43,6 +41,7 @@ def test_translation(theirs, ours, ignored):
         ("@yearly", NEW, "never fires"),
         ("0 0 * * sat-sun", NEW, "reversed range 'sat-sun'"),
         ("0 23-1 * * *", OLD, "reversed range '23-1'"),
+        ("*/60 * * * *", NEW, "a step as long as"),
         ("0 0 30 2 *", NEW, "cannot be kept"),
         ("0 0 $ * *", OLD, "cannot read"),
         ("5 seconds", OLD, "cannot read"),
@@ -59,7 +58,9 @@ def test_no_equivalent(theirs, dialect, reason):
         translate(theirs, dialect)
 
 
-def test_yearly_fires_in_older_releases():
+def test_older_releases_fire_yearly_and_long_steps():
+    assert translate("*/90 * * * *", OLD).spec == "*/60 * * * *"
+    assert translate("5-10/90 0 1-31 * 1", OLD).spec == "5 0 1-31 * mon"
     assert translate("@yearly", OLD).spec == "0 0 1 1 *"
 
 

@@ -80,7 +80,7 @@ def translate(schedule: str, dialect: Dialect) -> Translation:
     fields = [
         _Field(frozenset(), last_day=True)
         if word == "$" and position == 2 and dialect.version >= (1, 6)
-        else _read_field(word.lower(), _RANGES[position])
+        else _read_field(word.lower(), _RANGES[position], dialect)
         for position, word in enumerate(words)
     ]
     notes = []
@@ -120,7 +120,7 @@ def _words(schedule: str, dialect: Dialect) -> tuple[list[str], list[str]]:
     return words[:5], words[5:] + below.split()
 
 
-def _read_field(text: str, bounds: _Range) -> _Field:
+def _read_field(text: str, bounds: _Range, dialect: Dialect) -> _Field:
     values: set[int] = set()
     rest = f",{text}"
     while rest.startswith(","):
@@ -136,6 +136,11 @@ def _read_field(text: str, bounds: _Range) -> _Field:
             raise NoEquivalentError(
                 f"What the reversed range {item[0]!r} matches depends on the release of pg_cron. "
                 "Write it there as a list."
+            )
+        if int(step or 1) > bounds.high and dialect.version >= (1, 5):
+            raise NoEquivalentError(
+                f"Some releases of pg_cron never fire a step as long as {item[0]!r}. "
+                "Write it there without the step."
             )
         values.update(range(first, last + 1, int(step or 1)))
         rest = rest[item.end() :]
