@@ -85,7 +85,10 @@ def _serve(
     metrics_port: int | None,
     metrics_host: str,
 ) -> None:
-    own = Handlers(*map(_load, handler_names))
+    try:
+        own = Handlers(*map(_load, handler_names))
+    finally:
+        logs.enable_own_loggers()
     dsn = database.processor_dsn()
     observers: list[Callable[[Sequence[Finished]], None]] = [logs.log_runs] if log_runs else []
 

@@ -53,8 +53,17 @@ def configure(log_format: str, level: str) -> None:
     ours = logging.getLevelNamesMapping()[level.upper()]
     # Other libraries' debug records quote requests, with their credentials.
     logging.basicConfig(level=max(ours, logging.INFO), handlers=[handler], force=True)
-    logging.getLogger("relay_pg").setLevel(ours)
     logging.captureWarnings(True)
+    own = logging.getLogger("relay_pg")  # Apart from the root, which handlers' code may take over.
+    own.handlers, own.propagate = [handler], False
+    own.setLevel(ours)
+
+
+def enable_own_loggers() -> None:
+    """`dictConfig`, which Django calls, switches off the loggers that it does not name."""
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith("relay_pg"):
+            logging.getLogger(name).disabled = False
 
 
 def log_runs(batch: Sequence[Finished]) -> None:
