@@ -72,6 +72,13 @@ def lint(session: nox.Session) -> None:
     session.run("mypy", "tests/client/test_typing.py")
 
 
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual into site/. Any warning fails it. The tests run its examples."""
+    install(session, "docs")
+    session.run("mkdocs", "build", "--strict")
+
+
 @nox.session(python=["3.11", "3.13"])
 def package(session: nox.Session) -> None:
     """Install the wheel, the sdist and the git URL outside the checkout, and run each demo."""
