@@ -5,10 +5,12 @@ import os
 import shutil
 from datetime import UTC, datetime, timedelta
 
+import attrs
 import psycopg
 import pytest
 
 from relay_pg import Processor, Relay, migrate
+from relay_pg.tools import pg_cron
 from relay_pg.tools.pg_cron.schedules import Dialect, NoEquivalentError, translate
 from relay_schedule import parse
 from tests.support import wait_until
@@ -198,6 +200,29 @@ def test_failed_cutover_changes_neither_side(shop, processor):
     finally:
         shop.cron.execute("ALTER TABLE cron.job DROP CONSTRAINT stay")
     assert (shop.jobs(), shop.active_there()) == ({}, ids)
+
+
+@pytest.mark.parametrize("shop", ["apart"], indirect=True)
+def test_failure_of_the_second_commit_runs_nothing_twice(shop, processor):
+    jobid = shop.add("a")
+    shop.db.execute(
+        "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''Full.''; END';"
+        "CREATE CONSTRAINT TRIGGER fail AFTER INSERT ON pgrelay.queue INITIALLY DEFERRED"
+        " FOR EACH ROW EXECUTE FUNCTION fail()"
+    )
+    assert f"jobs {jobid} are off" in shop.run("--cutover", status=1).stderr
+    assert (shop.jobs(), shop.active_there()) == ({}, set())
+
+
+def test_a_throttle_is_kept_and_waiting_for_it_drops_no_run(shop):
+    for name in "abcdefgh":
+        shop.add(name)
+    with pg_cron.open_source(shop.database.dsn("postgres")) as source:
+        plans = [pg_cron.plan(attrs.evolve(source, throttle=most)) for most in (None, 6)]
+    assert [(plan.max_detached, plan.moves[0].definition["missed"]) for plan in plans] == [
+        (8, "skip"),
+        (6, "once"),
+    ]
 
 
 def test_refusals(shop):
