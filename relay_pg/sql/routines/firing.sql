@@ -64,7 +64,7 @@ CREATE OR REPLACE FUNCTION pgrelay._due_jobs(
     id bigint, version bigint, due_at timestamptz, missed text, jitter_ms integer, earlier jsonb,
     schedule text, timezone text, origin timestamptz, next_run_at timestamptz, count_from timestamptz
 ) LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 #variable_conflict use_column
 DECLARE
     me pgrelay.processor := pgrelay._processor(p_processor, p_key);

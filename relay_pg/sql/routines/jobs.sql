@@ -133,7 +133,7 @@ CREATE OR REPLACE FUNCTION pgrelay.schedule_job(
     p_metadata jsonb DEFAULT NULL, p_schema_version integer DEFAULT NULL, p_source text DEFAULT NULL,
     p_keep_pause boolean DEFAULT false
 ) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     scope text[] := pgrelay._scope(true);
     spec record;
