@@ -10,9 +10,10 @@ from relay_schedule.errors import ScheduleError, near_miss, refusal
 from relay_schedule.grammar import MAX_INTERVAL_DAYS, UNITS
 from relay_schedule.schedule import Schedule
 from relay_schedule.text import pattern, rewrite, tidy
-from relay_schedule.zones import SECOND, at_instant, in_range, instant, load_zone, zone_name
+from relay_schedule.zones import SECOND, at_instant, instant, limits, load_zone, zone_name
 
 _END = datetime.max.replace(tzinfo=UTC)
+_TICK = timedelta(microseconds=1)
 _FRACTION_DIGITS = 9
 _SCALE = 1000 * 10**_FRACTION_DIGITS  # units are in milliseconds
 
@@ -99,29 +100,33 @@ class Interval(Schedule):
         object.__setattr__(self, "origin", _origin(origin))
         object.__setattr__(self, "timezone", zone_name(timezone))
 
-    def _on_or_before(self, moment: datetime) -> timedelta:
-        at = instant(moment)
-        return at - (at - instant(self.origin)) % self.every if self.origin else at
+    def _grid(self, after: datetime, until: datetime) -> tuple[timedelta, range]:
+        """An instant on the grid, and the steps from it that land after one time and by another."""
+        first, last = limits(load_zone(self.timezone))
+        base = instant(self.origin or after)
+        low, high = max(instant(after), first - _TICK), min(instant(until), last)
+        return base, range((low - base) // self.every + 1, (high - base) // self.every + 1)
 
     def next_after(self, moment: datetime, /) -> datetime | None:
-        return at_instant(self._on_or_before(moment) + self.every, load_zone(self.timezone))
+        base, steps = self._grid(moment, _END)
+        return at_instant(base + steps.start * self.every, load_zone(self.timezone))
 
     def previous_before(self, moment: datetime, /) -> datetime | None:
-        at = self._on_or_before(moment)
-        if at == instant(moment):
-            at -= self.every
-        return at_instant(at, load_zone(self.timezone))
+        zone = load_zone(self.timezone)
+        high = min(instant(moment) - _TICK, limits(zone)[1])
+        return at_instant(high - (high - instant(self.origin or moment)) % self.every, zone)
 
     def occurrences(self, after: datetime, until: datetime | None = None) -> Iterator[datetime]:
-        start, zone = self._on_or_before(after), load_zone(self.timezone)
-        steps = range(1, self.count(after, _END if until is None else until) + 1)
-        return filter(None, (at_instant(start + n * self.every, zone) for n in steps))
+        base, steps = self._grid(after, _END if until is None else until)
+        zone = load_zone(self.timezone)
+        return filter(None, (at_instant(base + n * self.every, zone) for n in steps))
 
     def count(self, after: datetime, until: datetime) -> int:
-        end = instant(in_range(until, load_zone(self.timezone)))
-        return max((end - self._on_or_before(after)) // self.every, 0)
+        return len(self._grid(after, until)[1])
 
     def matches(self, moment: datetime, /) -> bool:
+        if not at_instant(instant(moment), load_zone(self.timezone)):
+            return False
         second = instant(moment) // SECOND
         return (second - instant(self.origin or moment) // SECOND) % (self.every // SECOND) == 0
 

@@ -6,7 +6,7 @@ Nothing here knows about clock changes. A datetime is read as the fields on its 
 """
 
 from collections.abc import Iterable, Iterator
-from datetime import MAXYEAR, MINYEAR, UTC, date, datetime, time, timedelta, tzinfo
+from datetime import MAXYEAR, MINYEAR, date, datetime, time, timedelta, tzinfo
 from functools import cache, lru_cache
 from itertools import chain, compress, dropwhile, pairwise, product, repeat, starmap
 from operator import add
@@ -216,11 +216,17 @@ class WallTimes:
         width = seconds[-1] - seconds[0]
         for spans in set(times):
             yield from (b - a - width for a, b in pairwise(spans))
-        # The calendar repeats after 400 years, and no schedule rests for more than 40.
-        midnights = (
-            datetime(year, 1, 1, tzinfo=UTC) + span
-            for year in range(2000, 2441)
-            for span in _spans(self.days_of(year), 86_400)
-        )
-        for a, b in pairwise(midnights):
+        for a, b in pairwise(self._sample_days()):
             yield b - a + times[b.weekday()][0] - times[a.weekday()][-1] - width
+
+    def _sample_days(self) -> Iterator[date]:
+        """Picked days, in order, among which is each way that one can follow another."""
+        seen = set()
+        # The calendar repeats after 400 years, and no schedule rests for more than 40.
+        for year in range(2000, 2441):
+            kind = YEARS[year % 400][0], self.days_of(year)
+            spans = _spans(kind[1], 86_400)
+            # Of a year like an earlier one, only the ends can show anything new.
+            ends = spans[:: max(len(spans) - 1, 1)]
+            yield from map(add, repeat(date(year, 1, 1)), ends if kind in seen else spans)
+            seen.add(kind)

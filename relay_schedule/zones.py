@@ -85,16 +85,17 @@ def at_instant(since_start: timedelta, zone: tzinfo) -> datetime | None:
         return None
 
 
+@cache
+def limits(zone: tzinfo) -> tuple[timedelta, timedelta]:
+    """The first and last instants that are in years 1 to 9999 both in the zone and in UTC."""
+    first, last = datetime.min.replace(tzinfo=zone), datetime.max.replace(tzinfo=zone)
+    return max(instant(first), timedelta()), min(instant(last), LAST_INSTANT)
+
+
 def in_range(moment: datetime, zone: tzinfo) -> datetime:
-    """The wall time at an instant, or the nearest that is in years 1 to 9999 here and in UTC."""
-    since_start = instant(moment)
-    if wall := at_instant(since_start, zone):
-        return wall
-    if since_start < _TWO_DAYS:
-        first = datetime.min.replace(tzinfo=zone)
-        return first - min(instant(first), timedelta())
-    last = datetime.max.replace(tzinfo=zone)
-    return last - max(instant(last) - LAST_INSTANT, timedelta())
+    """The wall time at an instant, or at the nearest one within the zone's `limits`."""
+    first, last = limits(zone)
+    return (_START + min(max(instant(moment), first), last)).astimezone(zone)
 
 
 class Change(NamedTuple):

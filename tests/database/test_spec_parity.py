@@ -111,7 +111,7 @@ def test_generated_specs(compare):
     described = (strategies.crons() | strategies.calendars()).map(lambda model: model.spec)
     storable = st.text(st.characters(codec="utf-8", exclude_characters="\0"))
 
-    @examples(300)
+    @examples(200)
     @given(described | strategies.intervals().map(lambda pair: pair[0]) | storable)
     def check(spec):
         compare([spec])

@@ -43,8 +43,9 @@ def test_only_aware_datetimes_are_taken(spec, bad):
         ("Etc/GMT+5", "0001-01-01T00:00-05", "9999-12-31T18:00-05"),
     ],
 )
-def test_occurrences_lie_in_years_1_to_9999_both_locally_and_in_utc(zone, first, last):
-    schedule, first, last = parse("@hourly", zone), at(first), at(last)
+@pytest.mark.parametrize("spec", ["@hourly", "1 hour from 2027-01-01T00:00Z"])
+def test_occurrences_lie_in_years_1_to_9999_both_locally_and_in_utc(spec, zone, first, last):
+    schedule, first, last = parse(spec, zone), at(first), at(last)
     assert schedule.previous_before(LAST) == last
     assert schedule.previous_before(at("9999-12-31T23:59-23")) == last
     assert schedule.next_after(last) is schedule.next_after(LAST) is None

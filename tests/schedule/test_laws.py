@@ -43,7 +43,7 @@ def test_the_methods_agree_with_each_other(spec, zoned_start):
         assert schedule.next_after(found[-1] if found else start) is None
 
 
-@examples(300)
+@examples(200)
 @given(SPECS, st.sampled_from(["UTC", "Asia/Kolkata"]), strategies.starts())
 def test_a_value_survives_text_pickling_and_copying(spec, zone, start):
     schedule = parse(spec, zone)

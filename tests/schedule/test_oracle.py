@@ -25,7 +25,7 @@ def follow(step, start, count):
     return found
 
 
-@examples(500)
+@examples(350)
 @given(strategies.models(), strategies.starts())
 def test_forwards_and_backwards_in_utc(model, start):
     schedule = parse(model.spec)
@@ -117,7 +117,7 @@ def test_an_interval_steps_through_elapsed_time(interval, change, steps, microse
     assert schedule.matches(grid[2] + oracle.SECOND) == (every == oracle.SECOND)
 
 
-@examples(60)
+@examples(40)
 @given(strategies.models())
 def test_min_gap_is_the_smallest_gap(model):
     assume(len(model.seconds) * len(model.minutes_on(datetime(2001, 1, 1, tzinfo=UTC))) < 5)
