@@ -1,7 +1,10 @@
+import shutil
+
 import pytest
 
 from tests.faults.proxy import Proxy
 from tests.faults.rig import Rig
+from tests.support.databases import Server
 
 
 @pytest.fixture
@@ -9,14 +12,25 @@ def rig(database, start_processor):
     return Rig(database, start_processor).install()
 
 
+@pytest.fixture(scope="session")
+def _fragile_server(tmp_path_factory):
+    # With these off, only commits and the WAL writer flush the log.
+    settings = {"bgwriter_lru_maxpages": 0, "autovacuum": "off"}
+    server = Server(tmp_path_factory.mktemp("fragile"), settings)
+    try:
+        yield server.boot()
+    finally:
+        server.close("immediate")
+        shutil.rmtree(server.data, ignore_errors=True)
+
+
 @pytest.fixture
-def own_rig(own_cluster, start_processor):
-    """`own_rig(**settings)` is a rig on a server that the test may crash."""
-
-    def make(**settings):
-        return Rig(own_cluster(settings).create_database(), start_processor).install()
-
-    return make
+def fragile_rig(_fragile_server, start_processor):
+    """A rig on a server that the test may crash or restart."""
+    rig = Rig(_fragile_server.create_database(), start_processor).install()
+    rig.rows("CHECKPOINT")  # Keeps recovery short.
+    yield rig
+    _fragile_server.reset()
 
 
 @pytest.fixture

@@ -125,8 +125,8 @@ def test_connections_drop_while_their_backends_run_on(rig, make_proxy, stage):
 
 
 @pytest.mark.parametrize("stage", STAGES)
-def test_the_server_crashes(own_rig, stage):
-    rig = own_rig()
+def test_the_server_crashes(fragile_rig, stage):
+    rig = fragile_rig
     keys, processors = bring_to(rig, stage)
     rig.database.cluster.restart("immediate")
     rig.reconnect()

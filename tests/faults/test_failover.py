@@ -10,8 +10,10 @@ from psycopg.conninfo import make_conninfo
 
 from relay_pg.connection import connect
 from relay_pg.tools.embedded_binaries import as_server_user
-from tests.faults.rig import CHANNELS, HANDLER_LANES, LANES, NEVER_REPEATED, lane_of
+from tests.faults.rig import CHANNELS, HANDLER_LANES, LANES, NEVER_REPEATED, Rig, lane_of
 from tests.support import wait_until
+
+WAL_WRITER = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'"
 
 
 class Pair:
@@ -55,8 +57,9 @@ class Pair:
 
 
 @pytest.fixture
-def pair(own_rig, own_cluster):
-    return Pair(own_rig(), own_cluster(boot=False))
+def pair(own_cluster, start_processor):
+    rig = Rig(own_cluster().create_database(), start_processor).install()
+    return Pair(rig, own_cluster(boot=False))
 
 
 def test_promoting_a_synchronous_standby_loses_and_doubles_nothing(pair):
@@ -112,16 +115,23 @@ def test_runs_that_an_asynchronous_standby_never_saw_end_are_rescued(pair):
     assert rig.effects()["sql/forgotten"] == 0  # What such a standby gives up.
 
 
+@pytest.fixture
+def unflushed_rig(fragile_rig):
+    fragile_rig.rows(f"ALTER DATABASE {fragile_rig.database.name} SET synchronous_commit = off")
+    yield fragile_rig
+    os.kill(fragile_rig.value(WAL_WRITER), signal.SIGCONT)  # In case the test failed early.
+
+
 def stop_wal_writer(rig):
     """From now on a commit that does not wait for the log is lost in a crash."""
-    pid = rig.value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
+    pid = rig.value(WAL_WRITER)
     rig.rows("CHECKPOINT")
     os.kill(pid, signal.SIGSTOP)
     return pid
 
 
-def test_a_crash_that_undoes_unflushed_completions_strands_no_run(own_rig):
-    rig = own_rig(synchronous_commit="off", bgwriter_lru_maxpages=0, autovacuum="off")
+def test_a_crash_that_undoes_unflushed_completions_strands_no_run(unflushed_rig):
+    rig = unflushed_rig
     rig.hold("%")
     rig.start()
     keys = rig.submit("run")
@@ -134,11 +144,12 @@ def test_a_crash_that_undoes_unflushed_completions_strands_no_run(own_rig):
     rig.let_go()
     rig.wait_logged(keys)
     rig.assert_promises(keys)
+    assert [rig.history(key, "attempt") for key in keys[:2]] == [[2], [2]]
 
 
 @pytest.mark.parametrize("lane", NEVER_REPEATED)
-def test_work_that_is_never_repeated_starts_only_after_its_claim_is_on_disk(own_rig, lane):
-    rig = own_rig(synchronous_commit="off", bgwriter_lru_maxpages=0, autovacuum="off")
+def test_work_that_is_never_repeated_starts_only_after_its_claim_is_on_disk(unflushed_rig, lane):
+    rig = unflushed_rig
     rig.hold("%")
     keys = rig.submit("run", [lane])
     wal_writer = stop_wal_writer(rig)

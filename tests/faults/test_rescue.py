@@ -55,8 +55,8 @@ def test_frozen_and_cut_off_processors_are_rescued_and_their_late_word_refused(r
 
 
 @pytest.mark.parametrize("mode", ["immediate", "fast"])
-def test_a_restart_is_no_reason_to_rescue_a_processor_that_is_slow_to_return(own_rig, mode):
-    rig = own_rig()
+def test_a_restart_is_no_reason_to_rescue_a_processor_that_is_slow_to_return(fragile_rig, mode):
+    rig = fragile_rig
     rig.hold("%")
     slow = rig.start()
     keys = rig.submit("run", HANDLER_LANES)
@@ -155,9 +155,9 @@ def test_a_handler_that_kills_its_processor_ends_as_lost(rig, lane):
 
 
 @pytest.mark.parametrize("lane", ["sql", "inline"])
-def test_sql_that_crashes_the_server_ends_as_lost(own_rig, lane):
+def test_sql_that_crashes_the_server_ends_as_lost(fragile_rig, lane):
     """The server restarts all its backends when one is killed, as by the out-of-memory killer."""
-    rig = own_rig()
+    rig = fragile_rig
     poison = f"{lane}/poison"
     rig.hold(poison)
     processor = rig.start()
