@@ -3,7 +3,7 @@ import sys
 import pytest
 from psycopg import sql
 
-from tests.docs.reader import Reader
+from tests.docs.reader import ROOT, Reader, files
 from tests.docs.scenes import USERS_OWN
 from tests.support.databases import OWNER
 
@@ -24,3 +24,16 @@ def reader(database, server, tmp_path, monkeypatch):
         server.execute(sql.SQL("DROP DATABASE {} WITH (FORCE)").format(sql.Identifier(name)))
     for file in tmp_path.glob("*.py"):  # Another page may have a file of the same name.
         sys.modules.pop(file.stem, None)
+
+
+@pytest.fixture
+def save_files(reader):
+    """`save_files(name)` writes the files of a how-to page, and returns their text by name."""
+
+    def save(name):
+        found = files(ROOT / f"docs/how-to/{name}.md")
+        for title in filter(None, found):
+            reader.write(title, found[title])
+        return found
+
+    return save

@@ -27,15 +27,16 @@ from tests.support import wait_until
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+BACKUPS = "/var/backups/relay-pg"
 
 # The only commands that are not run, by how they start.
 NOT_RUN = {
     "python3 -m venv .venv && ": "It installs the package. CI and `nox -s package` do that.",
     ". .venv/bin/activate": "The tests' own environment is on PATH.",
     "nox ": "It runs the project's checks, these among them.",
-    "sudo install ": "It installs the systemd unit, which tests/recipes verifies and starts.",
+    "sudo install ": "It installs the systemd unit, which test_deploying.py verifies and starts.",
     "sudo systemctl ": "The same.",
-    "docker ": "It needs a Docker daemon. tests/recipes runs the image's commands.",
+    "docker ": "It needs a Docker daemon. test_deploying.py runs the image's commands.",
 }
 
 # Commands that keep a terminal to themselves, and what each prints once it is ready.
@@ -52,7 +53,8 @@ VARYING = {
     r"-\d{8}T\d{6}Z-\d+-\w{6}": "-<stamp>",
     r"(?<=\.dump on )\S+": "<host>",
     r"(?m)(?<=job )\d+|(?<=run )\d+|(?<=\(id )\d+|(?<=^Run:) +\d+|^\d+(?= +<time>)": "<id>",
-    r"(?m)^(Waiting for a Processor|Dumping|Reading back).*": "",  # A backup's progress.
+    # The progress of a backup or a restore.
+    r"(?m)^(Waiting for a Processor|Starting|Dumping|Reading back|Checking the|Restoring).*": "",
     r"-{3,}": "---",
 }
 
@@ -70,6 +72,11 @@ def parse(path, evaluate=None):
             yield region
 
     return Sybil([blocks]).parse(path)
+
+
+def files(path):
+    """The blocks that the page gives a file name, in their last version."""
+    return {example.region.lexemes["title"]: example.parsed for example in parse(path)}
 
 
 def masked(text):
@@ -94,7 +101,7 @@ class Reader:
         self.before_imports = ""
         self.expected_failures = set()
         # What the manual names, and what stands in for it here.
-        self.stand_ins = {"9464": free_port(), "/var/backups/relay-pg": str(directory / "backups")}
+        self.stand_ins = {"9464": free_port(), BACKUPS: str(directory / "backups")}
         self.blocks = []
         self.servers = []
         self._scripts = []
@@ -125,7 +132,10 @@ class Reader:
             example.evaluate()
         if self._scripts:
             imports = "".join(f"\nrunpy.run_path({name!r})" for name in self._scripts)
-            self._run([sys.executable, "-c", f"import runpy\n{self.before_imports}{imports}"])
+            self.python("-c", f"import runpy\n{self.before_imports}{imports}")
+
+    def python(self, *arguments):
+        return self._run([sys.executable, *arguments])
 
     def stop_servers(self):
         """Stop what the page left running, and return the exit statuses."""
@@ -203,11 +213,7 @@ class Reader:
         return command
 
     def _shell(self, command, env, fails=False):
-        printed = self._run(["bash", "-c", self._local(command)], env=env, fails=fails)
-        return printed if command.startswith("export ") else self._as_shown(printed)
-
-    def _as_shown(self, printed):
-        return printed.replace(str(self.directory / "backups"), "/var/backups/relay-pg")
+        return self._run(["bash", "-c", self._local(command)], env=env, fails=fails)
 
     def _run(self, arguments, fails=False, **options):
         done = subprocess.run(
@@ -236,10 +242,11 @@ class Reader:
         assert server.poll() is None, f"{command}\n{log.read_text()}"
 
     def _compare(self, source, printed, again, shown):
-        if source.startswith("relay-pg next"):  # It reads no clock, so nothing varies.
+        if re.match("relay-pg next .*--after", source):  # It reads no clock, so nothing varies.
             assert printed == shown
             return
         outputs = [printed]
+        shown = shown.replace(BACKUPS, self.stand_ins[BACKUPS])
 
         def settled():
             if masked(outputs[-1]) == masked(shown):

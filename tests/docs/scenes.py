@@ -48,7 +48,30 @@ def tutorial(reader, request):
 def install(reader, request):
     reader.database.connect().execute("DROP SCHEMA pgrelay CASCADE")
     yield
-    assert (reader.directory / "V12__relay_pg.sql").read_text().count("DO $install$") == 1
+    assert Relay(reader.database.connect()).get_job("heartbeat")
+
+
+@scene
+def deploy_from_git(reader, request):
+    yield
+    jobs = Relay(reader.database.connect()).list_scheduled_jobs()
+    assert [(job.name, job.schedule) for job in jobs] == [("nightly-report", "30 4 * * *")]
+
+
+@scene
+def python_handlers(reader, request):
+    yield
+    relay = Relay(reader.database.connect())
+    assert relay.get_job("digest-42").last_outcome == "ok"
+    assert relay.get_job("digest-3").timezone == "Asia/Tokyo"
+
+
+@scene
+def test_your_jobs(reader, request):
+    yield
+    reader.patch.setenv("TEST_DSN", reader.database.dsn())
+    assert "3 passed" in reader.python("-m", "pytest", "-q")
+    reader.expected_failures.add("invoice")
 
 
 @scene
@@ -128,19 +151,23 @@ def monitor(reader, request):
 @scene
 def web_page(reader, request):
     Relay(reader.database.connect()).grant_user(reader.database.create_role("ops"))
-    reader.stand_ins["ops@/shop"] = "ops@/app"
     yield
+
+
+def django_project(reader):
+    default = {"ENGINE": "django.db.backends.postgresql", "NAME": reader.database.name}
+    settings = f"INSTALLED_APPS = ['shop']\nDATABASES = {{'default': {default}}}"
+    models = "from django.db.models import *\nclass Tenant(Model): name = TextField()"
+    reader.write("mysite/settings.py", settings)
+    reader.write("shop/models.py", models)
+    reader.write("shop/__init__.py", "")
+    reader.write("shop/migrations/__init__.py", "")
+    reader.patch.setenv("DJANGO_SETTINGS_MODULE", "mysite.settings")
 
 
 @scene
 def frameworks(reader, request):
-    default = {"ENGINE": "django.db.backends.postgresql", "NAME": "app"}
-    reader.write(
-        "mysite/settings.py", f"INSTALLED_APPS = ['shop']\nDATABASES = {{'default': {default}}}"
-    )
-    reader.write("shop/__init__.py", "")
-    reader.write("shop/models.py", "from django.db import models\nclass Tenant(models.Model): ...")
-    reader.patch.setenv("DJANGO_SETTINGS_MODULE", "mysite.settings")
+    django_project(reader)
     reader.before_imports = "import django; django.setup()"
     yield
 
@@ -162,16 +189,17 @@ def move_from_pg_cron(reader, request):
         CREATE EXTENSION pg_cron;
         CREATE TABLE orders (placed_at timestamptz);
         ALTER TABLE orders OWNER TO app;
-        SELECT cron.schedule('nightly-vacuum', '0 3 * * *', 'VACUUM orders');
-        SELECT cron.schedule_in_database('old-orders', '30 3 * * 6',
-            $$DELETE FROM orders WHERE placed_at < now() - interval '1 year'$$, 'app', 'app');
+        SELECT cron.schedule('nightly-vacuum', '0 4 * * *', 'VACUUM orders');
+        SELECT cron.schedule_in_database(name, spec, 'TABLE orders', 'app', 'app') FROM (VALUES
+            ('rollup', '*/10 * * * * *'), ('weekend', '0 6 * * sat-sun')
+        ) jobs (name, spec);
         """,
         SUPERUSER,
     )
     yield
     conn = reader.database.connect(SUPERUSER)
     assert conn.execute("SELECT count(*) FROM cron.job WHERE active").fetchone() == (0,)
-    assert [job.paused for job in Relay(conn).list_scheduled_jobs()] == [False, False]
+    assert [job.paused for job in Relay(conn).list_scheduled_jobs()] == [False] * 3
 
 
 @scene

@@ -5,17 +5,19 @@ from contextlib import nullcontext
 
 import pytest
 
+from docs import hooks
 from relay_pg import Processor, Relay
 from tests.docs.reader import NOT_RUN, PAGES, ROOT, parse
 from tests.docs.scenes import SCENES
 from tests.support import wait_until
 from tests.support.databases import SUPERUSER
 
+# test_deploying.py follows that page, on servers like a provider's.
+FOLLOWED = [page for page in PAGES if list(parse(page)) and page.stem != "managed-postgresql"]
+
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if list(parse(page))], ids=lambda p: p.stem
-)
+@pytest.mark.parametrize("page", FOLLOWED, ids=lambda p: p.stem)
 def test_page(page, reader, request):
     with SCENES.get(page.stem, lambda *_: nullcontext())(reader, request):
         reader.follow(page)
@@ -33,6 +35,20 @@ def run_the_sql_jobs(reader):
             wait_until(lambda: runs <= {e.run_id for e in relay.list_log(limit=1000)}, "the jobs")
     errors = {entry.subject: entry.error for entry in relay.list_log(outcome="error")}
     assert set(errors) == reader.expected_failures, errors
+
+
+def test_the_examples_in_the_command_reference(reader, relay, cli, start_processor):
+    relay.register("cache")
+    shop = reader.database.cluster.create_database(migrated=False)
+    start_processor(env={"RELAY_PG_BACKUP_DSN_SHOP": shop.dsn(), "RELAY_PG_BACKUP_DIR": "backups"})
+    assert cli("backup", "now", "shop").returncode == 0
+    reader.stand_ins["restore 42"] = "restore 1"
+    reader.use(reader.database, SUPERUSER)
+
+    reader.write("help.md", "\n\n".join(map(hooks.markdown, hooks.commands())))
+    reader.follow(reader.directory / "help.md")
+    assert {job.name for job in relay.list_scheduled_jobs()} == {"report", "warm", "backup-shop"}
+    assert cli("apply", "jobs.toml", "--adopt").returncode == 0
 
 
 @pytest.mark.parametrize(

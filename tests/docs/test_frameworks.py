@@ -1,48 +1,20 @@
-"""The pages for Python teams, run as they are written, against the real libraries."""
+"""The files of the page on frameworks, put to use with the real libraries."""
 
 import asyncio
 import runpy
+import textwrap
 
 from psycopg.conninfo import conninfo_to_dict
 
+from tests.docs.scenes import django_project
 from tests.support import wait_until
 
 
-def test_handlers_page(page, database, relay):
-    page("python-handlers").follow(database)
-    assert relay.get_job("digest-42").last_outcome == "ok"
-    assert relay.get_job("digest-3").timezone == "Asia/Tokyo"
-
-
-def test_testing_page(page, database):
-    (testing := page("test-your-jobs")).follow(database)
-    assert "3 passed" in testing.python("-m", "pytest", "-q", TEST_DSN=database.dsn())
-
-
-def test_django(page, empty_database, start_processor):
-    recipe = page("frameworks")
-    for name, text in recipe.files.items():
-        recipe.write(name, text)
-    where = conninfo_to_dict(empty_database.dsn())
-    default = {"ENGINE": "django.db.backends.postgresql", "NAME": where.pop("dbname")}
-    recipe.write(
-        "settings.py",
-        "LOGGING = {'version': 1, 'root': {'handlers': []}}\n"  # It must not silence the Processor.
-        f"INSTALLED_APPS = ['shop']\nDATABASES = {{'default': {default | {'OPTIONS': where}}}}",
-    )
-    recipe.write("shop/__init__.py", "")
-    recipe.write("shop/migrations/__init__.py", "")
-    recipe.write(
-        "shop/models.py",
-        """
-        from django.db import models
-        class Tenant(models.Model):
-            name = models.TextField()
-        """,
-    )
-    recipe.write(
-        "story.py",
-        """
+def test_django(reader, save_files, db, start_processor):
+    db.execute("DROP SCHEMA pgrelay CASCADE")
+    save_files("frameworks")
+    django_project(reader)
+    story = """
         import django, pytest, relay_pg
         from django.core.management import call_command
         from django.db import transaction
@@ -62,25 +34,22 @@ def test_django(page, empty_database, start_processor):
         assert list(Tenant.objects.all()) == [kept]
         assert [job.name for job in relay().list_scheduled_jobs()] == [f"digest-{kept.pk}"]
         relay().run_job_now(f"digest-{kept.pk}")
-        """,
-    )
-    env = {"DJANGO_SETTINGS_MODULE": "settings"}
-    recipe.python("story.py", **env)
+        """
+    reader.python("-c", textwrap.dedent(story))
 
-    start_processor("--handlers", "shop.tasks:handlers", env=env, dsn=empty_database.dsn("pgrelay"))
-    db = empty_database.connect()
+    start_processor("--handlers", "shop.tasks:handlers")
     rows = wait_until(
         lambda: db.execute("SELECT result, error FROM pgrelay.log").fetchall(), "a run"
     )
     assert rows == [("acme", None)]
 
 
-def test_sqlalchemy(page, database, relay):
+def test_sqlalchemy(save_files, database, relay):
     from sqlalchemy import create_engine
     from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
     from sqlalchemy.orm import Session
 
-    page("frameworks").follow(database)
+    save_files("frameworks")
     recipe = runpy.run_path("scheduling.py")
     options = {"url": "postgresql+psycopg://", "connect_args": conninfo_to_dict(database.dsn())}
 
@@ -103,11 +72,10 @@ def test_sqlalchemy(page, database, relay):
     assert [job.name for job in relay.list_scheduled_jobs()] == ["async", "sync"]
 
 
-def test_fastapi(page, database, relay, monkeypatch):
+def test_fastapi(save_files, database, relay, monkeypatch):
     from fastapi.testclient import TestClient
 
-    recipe = page("frameworks")
-    recipe.write("main.py", recipe.files["main.py"])
+    save_files("frameworks")
     relay.register("send_digest")
     relay.grant_user(database.create_role("app"), ["send_digest"])
     monkeypatch.setenv("APP_DSN", database.dsn("app"))
