@@ -89,3 +89,11 @@ def test_a_draining_processor_claims_nothing(relay, stepper):
     stepper.state = "draining"
     assert stepper.claim() == []
     assert "processors" in problems(relay)
+
+
+def test_a_job_whose_every_time_is_in_a_gap_is_named(relay, stepper):
+    relay.schedule_job("gap", "* 2 * mar sun#2", channel="work", timezone="America/New_York")
+    stepper.fire(1)
+    assert problems(relay) == {
+        "never": "No occurrence is left in the job's time zone: gap. Change the schedule."
+    }

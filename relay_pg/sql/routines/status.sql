@@ -85,6 +85,14 @@ BEGIN
         'A Processor cannot read the schedule of: %s. Upgrade relay-pg and tzdata there.',
         'Every schedule can be read.');
 
+    -- Only zone rules can tell that every time of a wildcard spec falls in a gap.
+    RETURN QUERY SELECT * FROM pgrelay._finding('never', ARRAY(
+        SELECT q.name FROM unnest(watched) w (channel), LATERAL (
+            SELECT j.name FROM pgrelay.queue j
+            WHERE j.state = 'live' AND j.channel = w.channel COLLATE "C" AND j.due_at = 'infinity' LIMIT 101) q
+        LIMIT 101),
+        'No occurrence is left in the job''s time zone: %s. Change the schedule.', 'Every job has a next occurrence.');
+
     RETURN QUERY SELECT * FROM pgrelay._finding('pruning', ARRAY(
         SELECT DISTINCT format('%s (%s)', d.channel, d.error) FROM pgrelay.discard d
         WHERE d.error IS NOT NULL AND pgrelay._within(d.channel, scope) LIMIT 101),
