@@ -136,8 +136,6 @@ def host_snapshots(reader, request):
 
 @scene
 def run_a_fleet(reader, request):
-    reader.patch.setenv("RELAY_PG_DSN", reader.database.dsn("pgrelay"))
-    reader.write("myapp/tasks.py", "import relay_pg\nhandlers = relay_pg.Handlers()")
     reader.database.cluster.execute(f"CREATE DATABASE app_copy OWNER {OWNER}")
     yield
 

@@ -83,3 +83,9 @@ def test_the_readme_lists_every_page_and_has_no_broken_link():
     assert [link for link in links if not (ROOT / link).exists()] == []
     pages = {str(page.relative_to(ROOT)) for page in PAGES}
     assert pages - links == {"README.md", "docs/index.md"}
+
+
+@pytest.mark.parametrize("page", ["reference/sql.md", "how-to/handle-an-incident.md"])
+def test_every_check_of_status_is_explained(page, relay):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    assert [check.name for check in relay.status() if f"\n| `{check.name}` |" not in text] == []
