@@ -20,6 +20,8 @@ CHANNEL = "pg_relay.email"
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
 _SETTINGS = ("HOST", "PORT", "TLS", "CA_FILE", "USER", "PASSWORD", "FROM")
 _PATIENCE_SECONDS = 60
+# After this many attempts, a recipient whom the server defers no longer holds up the others.
+_ATTEMPTS_FOR_ALL = 3
 
 
 def email_handlers(env: Mapping[str, str]) -> Handlers:
@@ -103,16 +105,36 @@ class Mailer:
                     smtp.login(self.user, self.password)
                 if run.cancelled.is_set():
                     raise RunError("The run was stopped before the message was sent.")
-                refused = smtp.sendmail(self.sender.addr_spec, to, message.as_bytes())
+                refused = self._deliver(smtp, to, message.as_bytes(), run.attempt)
                 with suppress(OSError):  # The message is sent, however the goodbye goes.
                     smtp.quit()
-        except smtplib.SMTPRecipientsRefused as error:
-            raise _refusal(error.recipients, []) from None
         except OSError as error:
             raise self._failure(error) from None
         if refused:
             raise _refusal(refused, [address for address in to if address not in refused])
         return {"message_id": dict(message.raw_items())["Message-ID"], "to": to}
+
+    def _deliver(
+        self, smtp: smtplib.SMTP, to: list[str], message: bytes, attempt: int
+    ) -> dict[str, tuple[int, bytes]]:
+        """Send the message, and return the recipients that were refused.
+
+        `sendmail` would send to some while others are deferred, and each retry would repeat that.
+        """
+        smtp.ehlo_or_helo_if_needed()
+        if (reply := smtp.mail(self.sender.addr_spec))[0] != 250:
+            raise smtplib.SMTPResponseException(*reply)
+        refused = {}
+        for address in to:
+            if (reply := smtp.rcpt(address))[0] == 421:  # The server is hanging up.
+                raise smtplib.SMTPResponseException(*reply)
+            if reply[0] not in (250, 251):
+                refused[address] = reply
+        if len(refused) == len(to) or (_defers(refused) and attempt <= _ATTEMPTS_FOR_ALL):
+            raise _refusal(refused, [])
+        if (reply := smtp.data(message))[0] != 250:
+            raise smtplib.SMTPDataError(*reply)
+        return refused
 
     def _connect(self, run: Run) -> smtplib.SMTP:
         timeout = min(run.timeout_seconds or _PATIENCE_SECONDS, _PATIENCE_SECONDS)
@@ -156,8 +178,12 @@ def _reply(code: int, text: bytes | str) -> str:
     return one_line(f"{code} {text if isinstance(text, str) else text.decode(errors='replace')}")
 
 
+def _defers(refused: Mapping[str, tuple[int, bytes]]) -> bool:
+    return any(code < 500 for code, _ in refused.values())
+
+
 def _refusal(refused: Mapping[str, tuple[int, bytes]], reached: list[str]) -> RunError:
     replies = ", ".join(f"{address} ({_reply(*reply)})" for address, reply in refused.items())
-    final = all(code >= 500 for code, _ in refused.values())
-    others = f" The message went to {', '.join(reached)}." if reached else ""
+    final = reached or not _defers(refused)
+    others = f" The message went to {', '.join(reached) or 'nobody'}."
     return (PermanentError if final else RunError)(f"The SMTP server refused {replies}.{others}")

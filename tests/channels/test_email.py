@@ -178,6 +178,18 @@ def test_refused_recipients_fail_the_run(smtp):
     assert len(mailbox.envelopes) == 1
 
 
+def test_a_deferred_recipient_brings_the_others_no_copies(smtp):
+    mailbox = smtp("none")
+    payload = HELLO | {"to": "ann@example.com, 450@example.com"}
+    for attempt in (1, 2, 3):
+        with pytest.raises(RunError, match="went to nobody") as raised:
+            send(payload, attempt=attempt)
+        assert not isinstance(raised.value, PermanentError)
+    with pytest.raises(PermanentError, match=r"450 Not here\)\. The message went to ann@"):
+        send(payload, attempt=4)
+    assert [each.rcpt_tos for each in mailbox.envelopes] == [["ann@example.com"]]
+
+
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
