@@ -4,11 +4,13 @@ import os
 import re
 import shutil
 from contextlib import ExitStack
+from urllib.parse import urljoin
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from relay_pg.tools.web import serve
+from tests.web.steps import Visitor
 
 expect.set_options(timeout=30_000)
 
@@ -55,7 +57,8 @@ def open_page(chromium, served):
     def open_(address=None, **options):
         address = address or served()
         options = {"timezone_id": "Europe/Berlin", "reduced_motion": "reduce", **options}
-        contexts.append(chromium.new_context(base_url=address, **options))
+        base = urljoin(address, Visitor(address).prefix())
+        contexts.append(chromium.new_context(base_url=base, **options))
         page = contexts[-1].new_page()
         page.on("pageerror", faults.append)
         page.on("console", lambda line: "Security Policy" in line.text and faults.append(line))

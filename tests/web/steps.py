@@ -47,6 +47,10 @@ class Visitor:
         self.sign_in_path = f"/?{parts.query}"
         self.cookie = self.csrf = ""
 
+    def prefix(self):
+        """The secret path to which signing in leads, or `/` if the address has no token."""
+        return self.request(self.sign_in_path).headers.get("Location", "/")
+
     def sign_in(self):
         self.cookie = self.request(self.sign_in_path).headers["Set-Cookie"].split(";")[0]
         found = re.search(r'name="csrf" value="([^"]+)"', self.request("/").text)

@@ -56,14 +56,27 @@ def test_token_is_swapped_for_a_cookie(served):
     visitor = Visitor(served())
     query = visitor.sign_in_path[2:]
     answer = visitor.request(f"/fleet?a=b&{query}")
-    assert (answer.status, answer.headers["Location"]) == (303, "/fleet?a=b")
+    assert (answer.status, answer.headers["Location"]) == (303, f"{visitor.prefix()}fleet?a=b")
     cookie = answer.headers["Set-Cookie"]
     assert "HttpOnly" in cookie and "SameSite=Lax" in cookie
     assert query.removeprefix("token=") not in cookie
-    assert visitor.request(f"/nowhere?{query}").headers["Location"] == "/"
+    assert visitor.request(f"/nowhere?{query}").headers["Location"] == visitor.prefix()
     headers = visitor.sign_in().request("/").headers
     assert "frame-ancestors 'none'" in headers["Content-Security-Policy"]
     assert headers["Cache-Control"] == "no-store"
+
+
+def test_the_cookie_reaches_no_other_port(open_page, served):
+    address, neighbour = served(), served().partition("?")[0]
+    page, stranger = open_page(address), Visitor(address)
+    for path in ("", "job", "static/logo.svg"):
+        assert "cookie" not in page.goto(neighbour + path).request.all_headers()
+    assert page.goto("./fleet").ok
+    secret = stranger.prefix().strip("/")
+    assert len(secret) == 24
+    for path in (*PAGES, "/?token=wrong", "/nowhere", "/static/none", "//job"):
+        answer = stranger.request(path)
+        assert secret not in answer.text + str(answer.headers), path
 
 
 def test_host_is_checked(served):
@@ -97,7 +110,7 @@ def test_guards_in_a_browser(open_page, served, changes):
         page.get_by_role("button", name="Sign in").click()
         page.wait_for_load_state()
         expect(page.locator("h1")).to_have_text(heading)
-    assert page.url == plain + url("job", "a")
+    assert page.url == plain + Visitor(address).prefix()[1:] + url("job", "a")
     assert page.evaluate("document.cookie") == ""
 
     page.goto("about:blank")  # A form that is not the page's own.

@@ -33,7 +33,7 @@ def test_life_of_a_job(open_page, start_web, start_processor, relay, db):
     expect(page.get_by_role("img", name=re.compile("^Duration of"))).to_be_visible()
     expect(page.get_by_role("img", name=re.compile("^Lateness of"))).to_be_visible()
 
-    page.goto("/")
+    page.goto("./")
     expect(row(page, "tick")).to_contain_text("Succeeded")
     expect(row(page, "tick").locator(".strip .good").first).to_be_visible()
     page.get_by_role("switch", name="Enable tick").click()
@@ -56,7 +56,7 @@ def test_life_of_a_job(open_page, start_web, start_processor, relay, db):
     page.get_by_role("button", name="Delete job").click()
     expect(page.get_by_text("No jobs yet")).to_be_visible()
     assert relay.get_job("tick") is None
-    page.goto(url("/job", "tick"))
+    page.goto(url("./job", "tick"))
     expect(page.locator("h1")).to_contain_text("Deleted")
     expect(page.locator("#history")).to_contain_text("INSERT 0 1")
 
@@ -69,13 +69,13 @@ def test_fleet_and_stopping_a_run(page, relay, start_processor):
     processor = start_processor()
     wait_until(lambda: relay.get_job("slow").state == "running", "the run to start")
 
-    page.goto("/fleet")
+    page.goto("./fleet")
     expect(page.locator("#processors")).to_contain_text(f"pid {processor.pid}")
     expect(page.locator("#channels tr", has_text="unserved").locator(".backlog")).to_have_text("3")
     page.get_by_label("Withdraw run").first.click()
     expect(page.locator("#channels tr", has_text="unserved").locator(".backlog")).to_have_text("2")
 
-    page.goto(url("/job", "slow"))
+    page.goto(url("./job", "slow"))
     page.get_by_label(f"Stop run {run_id}").click()
     expect(page.locator("#history")).to_contain_text("Cancelled")
     expect(page.locator("#in-progress")).to_have_count(0)
@@ -134,8 +134,8 @@ def test_users_text_stays_text_and_every_screen_fits_a_phone(open_page, relay, s
     expect(page.locator("#history pre.bad")).to_contain_text(markup)
     expect(page.locator("#payload pre")).to_have_text(fails)
     for path in (
-        *("/?show=failing", "/fleet", "/backups", "/backups/new", url("/job/edit", "dump")),
-        *(url("/job", name), url("/job", markup), url("/job/edit", name)),
+        *("./?show=failing", "./fleet", "./backups", "./backups/new", url("./job/edit", "dump")),
+        *(url("./job", name), url("./job", markup), url("./job/edit", name)),
     ):
         page.goto(path)
         if "/edit" in path or "/new" in path:
@@ -145,9 +145,9 @@ def test_users_text_stays_text_and_every_screen_fits_a_phone(open_page, relay, s
         assert page.evaluate("document.documentElement.scrollWidth") <= 320, path
     expect(page.get_by_label("SQL", exact=True)).to_have_value(fails)
 
-    page.goto("/fleet")
+    page.goto("./fleet")
     expect(page.locator(".checks")).to_contain_text(name)
-    page.goto("/")
+    page.goto("./")
     row(page, name).get_by_title("Delete").click()
     expect(page.locator("dialog")).to_contain_text(name)
     page.get_by_role("button", name="Delete job").click()
@@ -178,7 +178,7 @@ def test_keyboard_alone(page, relay):
     expect(page.locator(".toast")).to_have_text("Created typed.")
     assert relay.get_job("typed").schedule == "30 9 * * mon,tue"
 
-    page.goto("/")
+    page.goto("./")
     page.keyboard.press("/")
     expect(page.get_by_role("searchbox")).to_be_focused()
     switch = page.get_by_role("switch", name="Enable typed")
@@ -209,11 +209,11 @@ def test_read_only_role_sees_no_controls(open_page, served, database, relay):
     relay.run_job_now("nightly")
     relay.grant_reader(database.create_role("viewer"))
     page = open_page(served(database.dsn("viewer")))
-    for path in ("/", url("/job", "nightly"), "/backups", "/fleet"):
+    for path in ("./", url("./job", "nightly"), "./backups", "./fleet"):
         assert page.goto(path).ok
         expect(page.get_by_text("Read-only")).to_be_visible()
         assert page.locator("button:enabled, a[href*='/new'], a[href*='/edit']").count() == 0
-    assert page.goto(url("/job/edit", "nightly")).status == 403
+    assert page.goto(url("./job/edit", "nightly")).status == 403
 
 
 def test_outage_is_shown_and_outlived(page, relay, database, server):

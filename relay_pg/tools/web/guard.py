@@ -8,6 +8,7 @@ from urllib.parse import urlencode, urlsplit
 import attrs
 from flask import Flask, abort, redirect, request, session, url_for
 from werkzeug import Response
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
@@ -36,15 +37,29 @@ class Guard:
     origin: str
     own: str
 
+    @property
+    def _prefix(self) -> str:
+        """The secret path under which the page lives, and to which its cookie is confined.
+
+        Browsers share a host's cookies between its ports, so at `/` any other user's listener
+        would be sent the cookie. With HTTPS that listener would need the host's certificate.
+        """
+        if self.origin.startswith("https:"):
+            return ""
+        return "/" + hmac.digest(self.token.encode(), b"path", "sha256").hex()[:24]
+
     def install(self, app: Flask) -> None:
         # The cookie is signed, and does not hold the token. A new token ends every session.
         app.secret_key = hmac.digest(self.token.encode(), self.origin.encode(), "sha256")
         app.config.update(
-            # Browsers share a host's cookies between its ports.
             SESSION_COOKIE_NAME=f"relay_pg_{urlsplit(self.own).port}",
+            SESSION_COOKIE_PATH=self._prefix or "/",
             SESSION_COOKIE_SAMESITE="Lax",
             SESSION_COOKIE_SECURE=self.origin.startswith("https:"),
         )
+        # It answers outside the prefix too, where people sign in, but does not name it there.
+        mounted = DispatcherMiddleware(app.wsgi_app, {self._prefix: app.wsgi_app})
+        app.wsgi_app = mounted  # type: ignore[method-assign]
         app.before_request(self._check)
         app.after_request(_add_headers)
 
@@ -67,9 +82,9 @@ class Guard:
         if not _same(request.args["token"].strip(), self.token):
             abort(401, "That token is not the right one. It may be from an earlier start.")
         session.setdefault("csrf", secrets.token_urlsafe(24))
-        path = url_for(request.endpoint or "pages.jobs")
+        path = url_for(request.endpoint or "pages.jobs").removeprefix(request.script_root)
         query = urlencode({key: value for key, value in request.args.items() if key != "token"})
-        return redirect(f"{path}?{query}" if query else path, 303)
+        return redirect(self._prefix + (f"{path}?{query}" if query else path), 303)
 
     def _comes_from_the_page(self) -> bool:
         origins = (None, self.origin, f"http://{request.host}")
