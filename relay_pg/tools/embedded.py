@@ -76,15 +76,17 @@ def embedded_database(home: Path | None = None) -> Iterator[EmbeddedDatabase]:
                 cluster.close()
 
 
+def _sql(name: str) -> bytes:
+    return Path(__file__).with_name(f"{name}.sql").read_bytes()
+
+
 def _prepare(database: EmbeddedDatabase) -> None:
     """Create whatever is missing, so that an interrupted first start does no harm."""
     with connect(database.cluster.dsn()) as conn:
-        if not conn.execute("SELECT 1 FROM pg_roles WHERE rolname = %s", [OWNER]).fetchone():
-            conn.execute(f"CREATE ROLE {OWNER} LOGIN CREATEROLE; CREATE ROLE pgrelay LOGIN")
-        if not conn.execute("SELECT 1 FROM pg_database WHERE datname = %s", [DATABASE]).fetchone():
-            conn.execute(f"CREATE DATABASE {DATABASE} OWNER {OWNER}")
+        for (statement,) in conn.execute(_sql("embedded_missing")).fetchall():
+            conn.execute(statement)
     with connect(database.dsn(SUPERUSER)) as conn:
         if not conn.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'pgrelay'").fetchone():
-            conn.execute(Path(__file__).with_suffix(".sql").read_text(encoding="utf-8"))
+            conn.execute(_sql("embedded"))
     with connect(database.dsn()) as conn:
         migrate(conn)
