@@ -6,7 +6,6 @@ DateStyle, row factory or adapters.
 
 import functools
 import inspect
-import json
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -26,6 +25,7 @@ from typing import (
 import attrs
 from psycopg import sql
 
+from relay_pg import exact_json
 from relay_pg.errors import InvalidInputError, SchemaError
 from relay_pg.models import JobDefinition, Result
 
@@ -54,7 +54,7 @@ class Call:
     def result(self, rows: Sequence[str | bytes]) -> Any:
         if self.returns is None:
             return None
-        values = [json.loads(row) for row in rows]
+        values = [exact_json.loads(row) for row in rows]
         kind = next(iter(get_args(self.returns)), self.returns)  # Of list[X] or X | None, X.
         if isinstance(kind, type) and issubclass(kind, Result):
             try:
@@ -157,7 +157,7 @@ def _text(name: str, value: object) -> str | None:
     if isinstance(value, bytes | bytearray | memoryview):
         raise InvalidInputError(f"{name}: bytes are not accepted. Decode them to text first.")
     if name == "metadata" or (name == "payload" and not isinstance(value, str)):
-        text = _json(name, dict(value) if isinstance(value, Mapping) else value)
+        text = _json(name, value)
     elif isinstance(value, str):
         text = str.__str__(value)  # For a member of a (str, Enum), its value.
     elif name.endswith("_at"):
@@ -179,8 +179,8 @@ def _instant(name: str, value: object) -> str:
 
 def _json(name: str, value: object) -> str:
     try:
-        return json.dumps(value, ensure_ascii=False, allow_nan=False)
-    except (TypeError, ValueError) as error:
+        return exact_json.dumps(value)
+    except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInputError(
             f"{name}: {error}. Use only dicts, lists, text, finite numbers, booleans and None."
         ) from None

@@ -1,5 +1,6 @@
 """The exceptions that relay-pg raises. Each message names the cause and the fix."""
 
+import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -99,6 +100,11 @@ def translate(error: "psycopg.Error") -> RelayError:
 def _ours(error: "psycopg.Error") -> bool:
     """Whether the refused object is the one that was called, not something inside a function."""
     return error.diag.context is None
+
+
+def spelled_out(text: str) -> str:
+    """`text` with its control characters as escapes, so that a terminal only shows it."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def one_line(text: str) -> str:

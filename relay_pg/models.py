@@ -10,6 +10,9 @@ import attrs
 
 from relay_schedule import Schedule, parse
 
+ADHOC = "pg_relay_adhoc"
+"""The reserved channel that runs its payloads as SQL."""
+
 Payload = str | Mapping[str, Any] | Sequence[Any]
 """Text is sent as it is. A dict or a list is sent as JSON."""
 

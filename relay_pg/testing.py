@@ -1,10 +1,10 @@
 """Helpers for your tests: make a `Run`, or do the waiting work on the spot."""
 
 import itertools
-import json
 from datetime import UTC, datetime
 from typing import Any
 
+from relay_pg import exact_json
 from relay_pg.client import Relay
 from relay_pg.errors import StateError
 from relay_pg.handlers import Handlers, Run
@@ -24,7 +24,7 @@ def make_run(payload: object = None, **fields: Any) -> Run:
         **fields: Any other attribute of `Run`.
     """
     if payload is not None and not isinstance(payload, str):
-        payload = json.dumps(payload, ensure_ascii=False, allow_nan=False)
+        payload = exact_json.dumps(payload)
     fields = {"id": next(_ids), "channel": "test", "scheduled_at": datetime.now(UTC), **fields}
     return Run(payload=payload, **fields)
 

@@ -61,7 +61,7 @@ def number_setting(env: Mapping[str, str], name: str, default: int, highest: int
 def require_posix() -> None:
     """Backups rest on process groups and file locks."""
     if os.name != "posix":
-        raise InvalidInputError("Making and restoring backups needs Linux, macOS or WSL.")
+        raise InvalidInputError("Making and restoring backups does not work on Windows.")
 
 
 def statement(name: str) -> bytes:

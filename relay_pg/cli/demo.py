@@ -40,13 +40,15 @@ def demo(ctx: click.Context, seconds: float | None) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     log = LogFollower(database.relay())
+    address = _serve_page(ctx, database)  # First, or the jobs' first runs would wait for it.
     with suppress(KeyboardInterrupt), demo_jobs(conn) as jobs:
         version = conn.info.server_version // 10000
         click.echo(f"PostgreSQL {version} is up, with one job for each form of schedule:\n")
         rows = [(job.name, job.schedule, job.parse_schedule().describe()) for job in jobs]
         print_table(["Job", "Schedule", "Meaning"], rows)
         click.echo()
-        _serve_page(ctx, database)
+        if address:
+            click.echo(f"Watch and change them on the Schedules page:\n  {address}\n")
         _print_invitation()
         with Processor(database.processor_dsn()) as processor:
             click.echo("A Processor is running them. Ctrl-C stops it.\n")
@@ -58,13 +60,13 @@ def demo(ctx: click.Context, seconds: float | None) -> None:
     click.echo(f"  {_command()} run --embedded")
 
 
-def _serve_page(ctx: click.Context, database: Database) -> None:
+def _serve_page(ctx: click.Context, database: Database) -> str | None:
     """Serve the Schedules page until the command ends, if its extra is installed."""
-    if has_web_extra():
-        from relay_pg.tools.web import serve
+    if not has_web_extra():
+        return None
+    from relay_pg.tools.web import serve
 
-        address = ctx.with_resource(serve(database.dsn()))
-        click.echo(f"Watch and change them on the Schedules page:\n  {address}\n")
+    return ctx.with_resource(serve(database.dsn()))
 
 
 def _print_invitation() -> None:

@@ -1,6 +1,5 @@
 """Commands that create, change and list jobs."""
 
-import json
 from datetime import UTC, datetime
 from typing import Any, get_args
 
@@ -8,8 +7,10 @@ import click
 
 from relay_pg.cli.options import Database, choice, database_options, json_option
 from relay_pg.cli.output import cell, print_json, print_table
+from relay_pg.cli.times import read_time
 from relay_pg.client import Relay
-from relay_pg.errors import InvalidInputError, NotFoundError, StateError
+from relay_pg.errors import NotFoundError, StateError
+from relay_pg.exact_json import read_metadata
 from relay_pg.models import Job, JobState, Missed, Overlap
 from relay_schedule import parse
 from relay_schedule.zones import load_zone, zone_names
@@ -41,6 +42,7 @@ from relay_schedule.zones import load_zone, zone_names
 @click.option("--metadata", metavar="JSON", help="Stored with the job and handed to handlers.")
 @click.option("--schema-version", type=int, help="The version of the payload's format.")
 @click.option("--source", metavar="LABEL", help="What created the job, to filter listings by.")
+@click.option("--keep-pause", is_flag=True, help="If the job is paused, leave it paused.")
 @json_option
 @database_options
 def schedule(database: Database, name: str, spec: str, as_json: bool, **options: Any) -> None:
@@ -55,8 +57,10 @@ def schedule(database: Database, name: str, spec: str, as_json: bool, **options:
     """
     zone = parse(spec, timezone=options["timezone"]).timezone
     for option in ("first_run_at", "expire_at"):
-        options[option] = _instant(option, options[option], zone)
-    options["metadata"] = _metadata(options["metadata"])
+        if options[option] is not None:
+            options[option] = read_time(option, options[option], zone)
+    if options["metadata"] is not None:
+        options["metadata"] = read_metadata(options["metadata"])
     conn = database.connect()
     with conn.transaction():  # Read it back before a Processor can change it.
         Relay(conn).schedule_job(name, spec, **options)
@@ -66,6 +70,8 @@ def schedule(database: Database, name: str, spec: str, as_json: bool, **options:
     else:
         description = job.parse_schedule().describe().removesuffix(".")
         click.echo(f"Scheduled {cell(job.name)} (job {job.id}): {description}.")
+    if job.expire_at and job.expire_at <= datetime.now(UTC):
+        click.echo("Its --expire-at has passed, so it ends without running.", err=True)
 
 
 @click.command()
@@ -108,7 +114,8 @@ def run_now(database: Database, name: str, scheduled_at: str | None) -> None:
     """Queue an extra run of a job, even a paused one."""
     relay = database.relay()
     job = require_job(relay, name)
-    run_id = relay.run_job_now(name, _instant("scheduled_at", scheduled_at, job.timezone))
+    at = None if scheduled_at is None else read_time("scheduled_at", scheduled_at, job.timezone)
+    run_id = relay.run_job_now(name, at)
     click.echo(f"Queued run {run_id} of {cell(job.name)}.")
 
 
@@ -155,26 +162,3 @@ def _row(job: Job) -> list[object]:
     return [
         job.name, job.schedule, job.timezone, job.state, next_run, job.last_outcome, job.run_count
     ]  # fmt: skip
-
-
-def _instant(field: str, text: str | None, zone: str) -> datetime | None:
-    """A time as the user typed it. Without an offset it is in `zone`."""
-    if text is None:
-        return None
-    tidied = " ".join(text.upper().split())
-    try:
-        moment = datetime.now(UTC) if tidied == "NOW" else datetime.fromisoformat(tidied)
-    except ValueError:
-        raise InvalidInputError(
-            f"{field}: {text!r} is not a time. Use now, 2027-06-30 23:59 or 2027-06-30T23:59+10:00."
-        ) from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=load_zone(zone))
-
-
-def _metadata(text: str | None) -> Any:
-    try:
-        return None if text is None else json.loads(text)
-    except ValueError as error:
-        raise InvalidInputError(
-            f"""metadata: this is not JSON ({error}). Write it like '{{"team": "billing"}}'."""
-        ) from None

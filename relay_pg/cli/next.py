@@ -10,8 +10,8 @@ import click
 
 from relay_pg.cli.options import json_option
 from relay_pg.cli.output import print_json
+from relay_pg.cli.times import read_time
 from relay_schedule import Interval, Schedule, parse
-from relay_schedule.zones import load_zone
 
 _MOST_MONTHS = 12
 
@@ -72,14 +72,7 @@ def next(
 def _start(after: str | None, schedule: Schedule) -> datetime:
     if after is None:
         return datetime.now(UTC).replace(microsecond=0)
-    try:
-        start = datetime.fromisoformat(after.strip().upper())
-    except ValueError:
-        raise click.BadParameter(
-            f"{after!r} is not an ISO date or time, such as 2027-03-01 or 2027-03-01T09:00Z.",
-            param_hint="--after",
-        ) from None
-    return start if start.tzinfo else start.replace(tzinfo=load_zone(schedule.timezone))
+    return read_time("--after", after, schedule.timezone)
 
 
 def _as_json(schedule: Schedule, coming: list[datetime]) -> dict[str, object]:

@@ -36,7 +36,7 @@ class Database:
         if not self._use_embedded:
             return None
         if sys.platform == "win32":
-            raise RelayError("The embedded database needs Linux, macOS or WSL. Use --dsn.")
+            raise RelayError("The embedded database does not work on Windows. Use --dsn.")
         from relay_pg.tools.embedded import embedded_database
 
         return self._ctx.with_resource(embedded_database())

@@ -1,20 +1,20 @@
 """Tables and JSON for commands. Users' text is printed as text, never as markup or escapes."""
 
-import json
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
 import click
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+from relay_pg import exact_json
+from relay_pg.errors import spelled_out
+
 _MOST_ROWS_TO_WRAP = 1000  # rich is slow to lay out more.
 
 
 def print_json(value: object) -> None:
     """Print `value`. Results print as their `to_json()`, and times in ISO 8601."""
-    click.echo(json.dumps(value, indent=2, default=_jsonable))
+    click.echo(exact_json.dumps(value, indent=2, ensure_ascii=True, plain=_jsonable))
 
 
 def print_results(
@@ -62,7 +62,7 @@ def cell(value: object) -> str:
         case bool():
             return "yes" if value else "no"
         case dict():
-            value = json.dumps(value, ensure_ascii=False)
+            value = exact_json.dumps(value)
         case datetime():
             return value.isoformat(" ", "seconds").replace("+00:00", "Z")
         case timedelta():
@@ -70,12 +70,10 @@ def cell(value: object) -> str:
             if seconds < 1:
                 return f"{seconds * 1000:.0f} ms"
             return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(value))
+    return spelled_out(str(value))
 
 
 def _jsonable(value: object) -> object:
     if isinstance(value, datetime):
         return value.isoformat()
-    if to_json := getattr(value, "to_json", None):
-        return to_json()
-    raise TypeError(f"{type(value).__name__} has no JSON form")
+    return to_json() if (to_json := getattr(value, "to_json", None)) else value

@@ -3,15 +3,14 @@
 import json
 import logging
 import math
-import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from relay_pg.errors import spelled_out
 from relay_pg.processor import Finished
 
 log = logging.getLogger("relay_pg.processor")
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
@@ -21,7 +20,7 @@ class TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         at = datetime.fromtimestamp(record.created, UTC).astimezone()
         source = "" if record.name.startswith("relay_pg") else f"{record.name}: "
-        message = _CONTROL.sub(lambda match: repr(match[0])[1:-1], record.message)
+        message = spelled_out(record.message)
         return f"{at.isoformat(' ', 'milliseconds')} {record.levelname:<7} {source}{message}"
 
 

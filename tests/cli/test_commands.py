@@ -177,3 +177,23 @@ def test_psql_keeps_the_password_off_its_command_line(tmp_path):
     (tmp_path / "psql").chmod(0o755)
     env = {"PATH": tmp_path, "RELAY_PG_DSN": "postgresql://me:hunter2@/app?sslpassword=hunter3"}
     assert run_command("psql", env=env).stdout == "--dbname user=me dbname=app\nhunter2\n"
+
+
+def test_metadata_keeps_every_digit(cli):
+    number = "0.12345678901234567890123"
+    made = cli("schedule", "a", "@daily", "SELECT 1", "--metadata", f'{{"n": {number}}}', "--json")
+    assert f'"n": {number}' in made.stdout
+    assert number in cli("jobs", "a").stdout
+
+
+def test_an_end_date_that_has_passed_is_pointed_out(cli):
+    done = cli("schedule", "a", "@daily", "SELECT 1", "--expire-at", "2020-01-01")
+    assert (done.returncode, "ends without running" in done.stderr) == (0, True)
+
+
+def test_keep_pause(cli, relay):
+    relay.schedule_job("a", "@daily", "SELECT 1")
+    relay.pause_job("a")
+    cli("schedule", "a", "@hourly", "SELECT 1", "--keep-pause")
+    job = relay.get_job("a")
+    assert (job.schedule, job.paused) == ("@hourly", True)

@@ -72,6 +72,7 @@ def test_it_starts_from_now():
             ["TZ=CET @hourly", "--after=2027-10-31T00:30Z", "-n1"],
             "second pass after a clock change",
         ),
+        (["@daily", "--after", " Now "], "00:00"),
         (["@monthly", "-n20", "--calendar"], "Only the first 12 of 20 months are drawn."),
         (["@yearly", "--after=9999-06-01", "--calendar"], "It does not fire again."),
     ],

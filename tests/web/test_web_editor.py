@@ -26,7 +26,7 @@ TYPED = [
 
 
 def test_presets_and_the_preview(page):
-    page.goto("/job/new")
+    page.goto("./job/new")
     expect(page.get_by_label("Time zone")).to_have_value("Europe/Berlin")
     for fields, spec in TYPED:
         fill(page, fields)
@@ -49,7 +49,7 @@ def test_presets_and_the_preview(page):
 def test_invalid_form_saves_nothing_and_loses_nothing(page, relay):
     relay.schedule_job("taken", "@daily", "SELECT 1")
     before = relay.list_scheduled_jobs()
-    page.goto("/job/new")
+    page.goto("./job/new")
     page.get_by_text("More options").click()
     good = {"Name": "new", "SQL": "\nSELECT 2\n", "Time": "9", "Time zone": "asia/tokyo"}
     good |= {"Retries": " 3 ", "Keep last": "7", "Metadata": '{"a": 1}'}
@@ -117,7 +117,7 @@ def test_edit_keeps_what_was_not_touched(page, relay, database, admin):
             | {"run_as": None, "detached": False},
         ),
     ]:
-        page.goto(url("/job/edit", "full"))
+        page.goto(url("./job/edit", "full"))
         page.get_by_text("More options").click()
         fill(page, fields)
         save(page)
@@ -127,7 +127,7 @@ def test_edit_keeps_what_was_not_touched(page, relay, database, admin):
 
 def test_edit_beside_a_colleague(page, relay):
     relay.schedule_job("shared", "@daily", "SELECT 1")
-    page.goto(url("/job/edit", "shared"))
+    page.goto(url("./job/edit", "shared"))
     fill(page, {"SQL": "SELECT 2"})
     relay.schedule_job("shared", "@hourly", "SELECT 1", max_retries=4)
     relay.pause_job("shared")
@@ -140,7 +140,7 @@ def test_edit_beside_a_colleague(page, relay):
         True,
     )
 
-    page.goto(url("/job/edit", "shared"))
+    page.goto(url("./job/edit", "shared"))
     fill(page, {"SQL": "SELECT 3"})
     relay.unschedule_job("shared")
     submit(page)
@@ -154,7 +154,7 @@ def test_edit_beside_a_colleague(page, relay):
 def test_form_outlives_its_session(open_page, served, relay):
     address = served()
     page = open_page(address)
-    page.goto("/job/new")
+    page.goto("./job/new")
     fill(page, {"Name": "patient", "SQL": "SELECT 1"})
     page.context.clear_cookies()
     submit(page)
@@ -191,7 +191,7 @@ def test_backups(page, relay, database, start_processor, tmp_path):
     env = {"RELAY_PG_BACKUP_DSN_SHOP": database.dsn(), "RELAY_PG_BACKUP_DIR": tmp_path}
     start_processor(env=env)
     relay.notify(CHANNEL, {"database": "unknown"})
-    page.goto("/backups")
+    page.goto("./backups")
     row(page, "dump").get_by_title("Run now").click()
     made = page.locator("#finished tbody", has_text="Succeeded")
     expect(made).to_contain_text("shop plain")
@@ -204,14 +204,31 @@ def test_backups(page, relay, database, start_processor, tmp_path):
 def test_backup_made_elsewhere_can_be_edited(page, relay):
     payload = '{ "Database":"shop" }'
     relay.schedule_job("odd", "7 0 3 * * *", payload, CHANNEL)
-    page.goto(url("/job/edit", "odd"))
+    page.goto(url("./job/edit", "odd"))
     fill(page, {"Keep last": "3"})
     save(page)
     job = relay.get_job("odd")
     assert (job.schedule, job.payload, job.keep_last) == ("7 0 3 * * *", payload, 3)
 
     relay.schedule_job("broken", "@daily", "shop", CHANNEL)
-    page.goto(url("/job/edit", "broken"))
+    page.goto(url("./job/edit", "broken"))
     fill(page, {"Payload": '{"database": "shop", "format": "zip"}'})
     submit(page)
     expect(page.locator("#problem")).to_contain_text("'zip' is not a format")
+
+
+def test_editing_keeps_every_digit_of_metadata(page, db):
+    stored = '{"a": [0.12345678901234567890123, 1.10], "b": "x"}'
+    read = "SELECT metadata::text FROM pgrelay.get_job('exact')"
+    db.execute(
+        "SELECT pgrelay.schedule_job('exact', '@daily', 'SELECT 1', p_metadata => %s)", [stored]
+    )
+    page.goto(url("./job/edit", "exact"))
+    page.locator("[name=payload]").fill("SELECT 2")
+    save(page)
+    assert db.execute(read).fetchone() == (stored,)
+
+    page.goto(url("./job/edit", "exact"))
+    page.locator("[name=metadata]").evaluate("box => box.value = box.value.replace('123,', '124,')")
+    save(page)
+    assert db.execute(read).fetchone() == (stored.replace("123,", "124,"),)

@@ -17,7 +17,7 @@ import psycopg
 from relay_pg.client import Relay
 from relay_pg.errors import AlreadyExistsError, NotFoundError, RelayError
 from relay_pg.install import check_schema
-from relay_pg.models import Channel, Job, JobDefinition
+from relay_pg.models import ADHOC, Channel, Job, JobDefinition
 from relay_pg.tools.jobfile.reading import CHANNEL_KEYS, JOB_KEYS, JobFile, Settings, as_json, shown
 
 Action = Literal["create", "change", "remove", "unchanged", "unlisted", "expired"]
@@ -159,7 +159,7 @@ def _apply_jobs(
 def _plainly_matches(job: Job, wanted: Settings) -> bool:
     """True only if it does. A job may also match in a spelling that this does not know."""
     usual = {
-        "channel": "pg_relay_adhoc",
+        "channel": ADHOC,
         "detached": False,
         "overlap": "skip" if wanted.get("detached") else "wait",
         "missed": "once",
@@ -190,7 +190,7 @@ def _named(conn: psycopg.Connection[Any], names: Iterable[str]) -> dict[str, Job
 
 def _schedule(relay: Relay, jobs: Iterable[Settings]) -> None:
     definitions = cast(list[JobDefinition], list(jobs))
-    used = {(job.get("channel") or "pg_relay_adhoc").strip().lower() for job in definitions}
+    used = {(job.get("channel") or ADHOC).strip().lower() for job in definitions}
     with _briefly_enabled(relay, used):
         relay.schedule_jobs(definitions)
 

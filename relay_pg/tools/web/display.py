@@ -8,7 +8,7 @@ from typing import Any
 
 from rich import filesize
 
-from relay_pg import Job
+from relay_pg import Job, exact_json
 from relay_pg.tools.web.presets import parsed
 from relay_schedule import Schedule
 from relay_schedule.zones import load_zone, zone_names
@@ -89,7 +89,7 @@ def label(word: str) -> str:
 
 
 def pretty(value: Any) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)
+    return exact_json.dumps(value, indent=2)
 
 
 def gist(result: Any) -> str:

@@ -4,10 +4,11 @@ from flask import Blueprint, abort, render_template, request, url_for
 
 from relay_pg import AlreadyExistsError, Job, Relay, StateError
 from relay_pg.channels.backup import CHANNEL, FIELDS
+from relay_pg.models import ADHOC
 from relay_pg.tools.web import presets
 from relay_pg.tools.web.actions import require_job
 from relay_pg.tools.web.database import access, change, may_manage, relay
-from relay_pg.tools.web.form import ADHOC, BackupForm, JobForm, form_of, posted_form
+from relay_pg.tools.web.form import BackupForm, JobForm, form_of, posted_form
 from relay_schedule import parse
 from relay_schedule.zones import zone_names
 

@@ -6,7 +6,6 @@ or that a colleague changed meanwhile, stays as it is.
 """
 
 import hashlib
-import json
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -17,11 +16,11 @@ from werkzeug.datastructures import MultiDict
 
 from relay_pg import InvalidInputError, Job, JobDefinition
 from relay_pg.channels.backup import CHANNEL, FIELDS, BackupOptions
+from relay_pg.exact_json import read_metadata
+from relay_pg.models import ADHOC
 from relay_pg.tools.web import display, presets
 from relay_pg.tools.web.preview import Preview
 from relay_schedule import Form, Interval, Schedule, parse
-
-ADHOC = "pg_relay_adhoc"
 
 _WORDS = ("channel", "timezone", "run_as", "overlap", "missed", "on_failure")
 _NUMBERS = ("timeout_seconds", "max_retries", "keep_last", "jitter_seconds", "schema_version")
@@ -76,7 +75,8 @@ class JobForm:
         return cast(JobDefinition, options)
 
     def changes(self, job: Job) -> bool:
-        return self.definition(job) != _definition(job)
+        # Numbers that differ beyond a float's precision compare equal.
+        return self.touched("metadata") or self.definition(job) != _definition(job)
 
     def preview(self, job: Job | None) -> tuple[str, Preview]:
         """The spec that saving would store, and its runs."""
@@ -194,14 +194,7 @@ def _value(name: str, text: str) -> Any:
         return None
     if name in _NUMBERS:
         return _whole_number(name, text)
-    if name == "metadata":
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise InvalidInputError(
-                f'metadata: this is not JSON ({error}). Write it like {{"team": "billing"}}.'
-            ) from None
-    return text
+    return read_metadata(text) if name == "metadata" else text
 
 
 def _whole_number(name: str, text: str) -> int:

@@ -9,10 +9,9 @@ from flask.blueprints import BlueprintSetupState
 
 from relay_pg import Check, Job, LogEntry, NotFoundError
 from relay_pg.channels import backup
-from relay_pg.models import JobState, Outcome
+from relay_pg.models import ADHOC, JobState, Outcome
 from relay_pg.tools.web.actions import require_job
 from relay_pg.tools.web.database import relay
-from relay_pg.tools.web.form import ADHOC
 from relay_pg.tools.web.plot import plot
 from relay_pg.tools.web.presets import parsed
 from relay_pg.tools.web.preview import Preview
