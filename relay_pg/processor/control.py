@@ -68,6 +68,7 @@ class Control:
     ) -> None:
         self.draining = False
         self.fires = True
+        self.crowd_ahead = False  # Whether many jobs are about to be due.
         self.patience = _POLL  # The longest time between two calls of `done`.
         self.surveyed_at = -_NEVER
         self._workers, self._bell, self._on_survey = workers, bell, on_survey
@@ -160,10 +161,12 @@ class Control:
         self._not_before = time.monotonic() + min(self._cost, 0.25)
 
     def _dispatch(self, session: Session, seen: dict[str, Any]) -> None:
-        if seen["jobs"] and self.fires:
-            self._firing.read(session, seen["now"])
-        else:
+        if not (seen["jobs"] and self.fires):
             self._firing.clear()
+            self.crowd_ahead = False
+        elif not self._firing.backlog(seen["now"]):  # Reading a burst again would only slow it.
+            self._firing.read(session, seen["now"])
+            self.crowd_ahead = self._firing.backlog(seen["now"] + HORIZON.total_seconds())
         lines = seen["lines"] or ()
         # Fire first, so that a newer occurrence replaces a stale one before a worker gets to it.
         if lines and self._firing.next_due <= seen["now"]:

@@ -36,6 +36,10 @@ class Firing:
     def next_due(self) -> float:
         return self._steps[0].due if self._steps else float("inf")
 
+    def backlog(self, now: float) -> bool:
+        """Whether more steps are due by then than one call sends."""
+        return len(self._steps) > _MOST_SENT and self._steps[_MOST_SENT].due <= now
+
     def clear(self) -> None:
         self._steps.clear()
         self._held.clear()

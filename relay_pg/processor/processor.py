@@ -91,6 +91,7 @@ class Processor:
         self._failure: Exception | None = None
         self._trouble = ""
         self._audit_at = 0.0
+        self._jobs_due = False
 
     @property
     def id(self) -> str:
@@ -253,7 +254,8 @@ class Processor:
         return self._control.draining and (self._idle() or time.monotonic() > self._give_up_at)
 
     def _after_turn(self, line: Line) -> None:
-        if line.track != "event":  # A job may have been waiting for this run to end.
+        # A due job, or a run in another line, may have been waiting for this run to end.
+        if line.track != "event" and (self._jobs_due or line.track != "job"):
             self._bell.ring()
 
     def _surveyed(self, session: Session, seen: dict[str, Any]) -> None:
@@ -267,6 +269,9 @@ class Processor:
                 self._sql_lanes.get(lane) or self._handler_lanes[name], serial
             )
         self._workers.max_detached = int(seen["options"]["exec_max_detached"])
+        self._jobs_due = seen["jobs"]
         self._deadlines.stop_runs(seen["stops"])
         if not self._control.draining:
+            if self._control.crowd_ahead:
+                self._sessions.open_ahead(self._size - 1)
             self._chores.consider(seen["options"]["log_retention_hours"], seen["discard"])

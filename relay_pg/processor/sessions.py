@@ -14,7 +14,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from importlib import resources
 from typing import Any, Literal, NamedTuple
@@ -191,6 +191,7 @@ class Sessions:
         self._last_break = -float("inf")
         self._open: WeakSet[Session] = WeakSet()
         self._lock = threading.Lock()
+        self._opened_ahead = 0
         self._unanswered: set[tuple[Session, float]] = set()
 
     def open(self, kind: Kind) -> Session:
@@ -271,6 +272,20 @@ class Sessions:
             session.reset()
         return session
 
+    def open_ahead(self, count: int) -> None:
+        """Have this many work sessions ready, if that is easy, without waiting for them."""
+
+        def open_them() -> None:
+            with suppress(psycopg.Error, RelayError), ExitStack() as held:
+                for _ in range(count):
+                    held.enter_context(self.borrow("work"))
+
+        with self._lock:
+            if count <= self._opened_ahead:
+                return
+            self._opened_ahead = count
+        threading.Thread(target=open_them, name="relay-connect", daemon=True).start()
+
     @contextmanager
     def desk(self) -> Iterator[Session]:
         """A session for one short piece of bookkeeping."""
@@ -313,6 +328,7 @@ class Sessions:
         raise ConnectionFailedError("The Processor stopped before it could reach the database.")
 
     def drop_idle(self) -> None:
+        self._opened_ahead = 0
         for kind in self._idle:
             idle, self._idle[kind] = self._idle[kind], []
             while idle:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 from relay_pg.processor.sessions import is_passing, log
 
-_BATCH_SECONDS = 0.04  # Well inside the 100 ms after which a batch starts nothing more.
+_BATCH_SECONDS = 0.06  # Inside the 100 ms after which a batch starts nothing more.
 _LARGEST_BATCH = 1000
 
 
@@ -111,10 +111,10 @@ class Workers:
             return limits | {"detached": self.max_detached}
         if (own := route.lane.own_threads(line)) is not None:
             return limits | {("own", line.channel): own}
-        # Events leave a worker for occurrences, and with enough workers a line leaves one for
+        # One-off work leaves a worker for occurrences, and with enough workers a line leaves one for
         # the other lines.
         share = self._count
-        if line.track == "event":
+        if line.track != "job":
             share = limits["events"] = max(1, share - 1)
         return limits | {"workers": self._count, line: share - (self._count > 4)}
 

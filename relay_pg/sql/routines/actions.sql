@@ -31,7 +31,7 @@ BEGIN
     FOREACH run IN ARRAY batch.runs LOOP
         started_at := clock_timestamp();
         EXIT WHEN finished > 0 AND started_at >= start_by;
-        ignored := set_config('pgrelay.scheduled_at', to_json(run.scheduled_at) #>> '{}', true);
+        ignored := set_config('pgrelay.scheduled_at', btrim(to_json(run.scheduled_at)::text, '"'), true);
 
         EXECUTE action USING run.payload;
 

@@ -21,6 +21,7 @@ class RelayPeer(Peer):
         "async": {"lane": "handler", "module": "relay_async_handlers"},
     }
     cron_grain = tick = 1
+    setup_per_job = 0.0003
     pending_sql = "SELECT EXISTS (SELECT FROM pgrelay.run)"
     others = ()
 
@@ -79,6 +80,8 @@ class RelayPeer(Peer):
         argv = [sys.executable, "-m", "relay_pg", "run"]
         if module := self.options.get("module"):
             argv += ["--handlers", f"{module}:handlers"]
+        if workers := self.options.get("workers"):
+            argv += ["--workers", str(workers)]
         env = os.environ | {"RELAY_PG_DSN": self.processor_dsn}
         with log_file.open("w") as log:
             return subprocess.Popen(argv, stderr=log, env=env, cwd=Path(__file__).parent)

@@ -37,7 +37,9 @@ def burst(peer: Peer, args) -> dict:
     peer.start(n, peer.cron(due))
     if time.time() > due - 1:
         raise RuntimeError("registration ran into the boundary: raise setup_per_job")
-    time.sleep(due - time.time())
+    time.sleep(max(0, due - 0.2 - time.time()))
+    before = cpu_seconds(peer)
+    time.sleep(max(0, due - time.time()))
     while time.time() < due + limit and hit_count(peer) + sum(peer.failures().values()) < n:
         time.sleep(0.5)
     delays = [at - due for at in first_starts(peer).values()]
@@ -47,6 +49,7 @@ def burst(peer: Peer, args) -> dict:
         **{name: round(percentile(delays, share), 3) for name, share in marks.items()},
         "not_started": n - len(delays),
         "duplicates": hit_count(peer) - len(delays),
+        "cpu_us": cpu_us(peer, before, n),
         "watched_s": round(time.time() - due, 1),
     }
 
@@ -84,7 +87,7 @@ def drain(peer: Peer, args) -> dict:
     if args.handler == "insert":
         peer.wait_for(lambda: hit_count(peer) >= n, 10)
     result["per_s"] = round(n / (time.time() - ready))
-    result["cpu_us"] = {k: round((v - before[k]) * 1e6 / n) for k, v in cpu_seconds(peer).items()}
+    result["cpu_us"] = cpu_us(peer, before, n)
     if args.handler == "insert":
         started = len(first_starts(peer))
         result |= {"not_started": n - started, "duplicates": hit_count(peer) - started}
@@ -128,6 +131,10 @@ def roots(peer: Peer) -> dict:
 def cpu_seconds(peer: Peer) -> dict:
     """Children that have exited are included."""
     return {k: tree_total(pid, lambda p: sum(p.cpu_times()[:4])) for k, pid in roots(peer).items()}
+
+
+def cpu_us(peer: Peer, before: dict, runs: int) -> dict:
+    return {k: round((v - before[k]) * 1e6 / runs) for k, v in cpu_seconds(peer).items()}
 
 
 def idle(peer: Peer, args) -> dict:
