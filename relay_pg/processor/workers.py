@@ -111,11 +111,14 @@ class Workers:
             return limits | {"detached": self.max_detached}
         if (own := route.lane.own_threads(line)) is not None:
             return limits | {("own", line.channel): own}
-        # One-off work leaves a worker for occurrences, and with enough workers a line leaves one for
-        # the other lines.
+        # One-off work leaves a worker for occurrences, and with enough workers a line leaves one
+        # for the other lines.
         share = self._count
         if line.track != "job":
             share = limits["events"] = max(1, share - 1)
+        ask = self._asks[line]
+        if line.track == "event" and ask.size > 1 and ask.head is None:
+            return limits | {"workers": self._count, line: 1}  # A trickle of quick runs.
         return limits | {"workers": self._count, line: share - (self._count > 4)}
 
     def _dispatch(self) -> None:
@@ -174,7 +177,7 @@ class Workers:
             if turn.finished < turn.claimed:
                 size = min(fits, turn.finished)
             elif turn.claimed >= size:
-                size = min(fits, size * 4, _LARGEST_BATCH)
+                size = min(fits, size * 16, _LARGEST_BATCH)
             elif turn.seconds > _BATCH_SECONDS:
                 size = fits
         now = self._asks[line]

@@ -91,6 +91,7 @@ SELECT pgrelay.purge(%s, %s);
 
 -- name: reset
 -- DISCARD ALL, in a form that can share a round trip with the next payload's settings.
+-- pgrelay._run_actions() does the same between actions.
 RESET ALL; RESET ROLE; CLOSE ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES;
 SELECT pg_catalog.pg_advisory_unlock_all();
 

@@ -35,7 +35,8 @@ BEGIN
 
         EXECUTE action USING run.payload;
 
-        -- Deferred checks run as the action left things. Then nothing of its session reaches the next run.
+        -- Deferred checks run as the action left things. Then nothing of its session reaches the next
+        -- run, as after the Processor's own `reset` statement.
         SET CONSTRAINTS ALL IMMEDIATE;
         IF current_user <> session_user THEN
             RESET ROLE;
