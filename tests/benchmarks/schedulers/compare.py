@@ -1,6 +1,6 @@
 """Measure relay-pg beside its peers, back to back, and print one Markdown table.
 
-    nox -s benchmark                       every row, about half an hour
+    nox -s benchmark                       every row, about 25 minutes
     nox -s benchmark -- burst drain        some rows
     nox -s benchmark -- --chart chart.svg  and draw the ratios
 
@@ -64,7 +64,7 @@ WORK = {
         3,
     ),
     "lateness": Work(
-        "punctuality --seconds 103",
+        "punctuality --seconds 63",
         "pg_cron apscheduler procrastinate pgqueuer",
         "channel adhoc",
         (
