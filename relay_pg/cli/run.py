@@ -1,8 +1,10 @@
 """`relay-pg run`."""
 
+import itertools
 import pkgutil
 import signal
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
@@ -119,18 +121,27 @@ def _serve(
         processor.start()
         if own:
             _warn_of_idle_handlers(dsn, own, node)
-        processor.wait()
+        while not processor.wait(1):
+            pass  # A signal that lands on another thread is handled only when this one wakes.
 
 
 def _stop_on_signals(processor: Processor) -> None:
-    signals: list[int] = []
+    order = itertools.count()
+    announced = threading.Event()
 
-    def stop(number: int, _: object) -> None:
-        signals.append(number)
-        processor.stop(cancel=len(signals) > 1)
-        if len(signals) == 1:
-            log.info("Draining: running work will finish. Signal again to cancel it")
-        else:
+    def announce() -> None:
+        announced.set()
+        log.info("Draining: running work will finish. Signal again to cancel it")
+
+    def stop(*_: object) -> None:
+        if next(order) == 0:
+            processor.stop()
+            # A wrapper such as `timeout` signals its child and then its group: that is one request.
+            timer = threading.Timer(0.05, announce)
+            timer.daemon = True
+            timer.start()
+        elif announced.is_set():
+            processor.stop(cancel=True)
             log.info("Cancelling running work")
 
     for number in (signal.SIGTERM, signal.SIGINT):

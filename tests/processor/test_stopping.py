@@ -43,6 +43,18 @@ def test_sigterm_lets_running_work_finish_and_starts_no_more(rig, relay, parked,
     assert relay.list_processors() == []
 
 
+def test_one_request_that_arrives_as_two_signals_only_drains(rig, parked, start_processor):
+    processor = start_processor()
+    rig.wait_parked(4)
+    for number in (signal.SIGSTOP, signal.SIGINT, signal.SIGTERM, signal.SIGCONT):
+        processor.send_signal(number)
+    processor.wait_for("Draining")
+    rig.wait_survey()
+    rig.open_gate()
+    assert processor.wait() == 0
+    assert [rig.outcomes(each) for each in parked.values()] == [["ok"]] * 4
+
+
 def test_a_second_signal_cancels_and_only_repeatable_work_runs_again(
     rig, relay, parked, start_processor
 ):
