@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from datetime import datetime
 from uuid import uuid4
 
 import pytest
@@ -65,7 +66,8 @@ class Stepper:
                 params = (*self._session.identity, token, channel, lane, track, 1, None, None)
                 if not (rows := self._session.call("claim", params)):
                     break
-                started.append(Claimed._make(rows[0]))
+                run = Claimed._make(rows[0])
+                started.append(run._replace(scheduled_at=datetime.fromisoformat(run.scheduled_at)))
                 self.running[started[-1].id] = token
         return started
 

@@ -116,7 +116,7 @@ def test_a_restore_without_privileges_opens_no_door(history, server, tmp_path):
     calls = copy.column(DEFINER_CALLS)
     assert len(calls) > 30
     calls += [
-        f"SELECT pgrelay._complete_action(NULL, {run}, now())",
+        f"SELECT pgrelay._complete_action(NULL, {run}, '(0,1)', now())",
         f"SELECT pgrelay._settle(NULL, '{{{run}}}', '{{0}}', '{{0}}', '[]')",
         "SELECT * FROM pgrelay._fail_action(NULL, 'sql', '{}')",
         "SELECT pgrelay._abandon(NULL, 'sql')",

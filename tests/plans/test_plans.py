@@ -64,6 +64,7 @@ def processors_steps(db, session):
     def claim(track):
         rows = session.call("claim", (*me, token, "on", "action", track, 5, None, None))
         assert rows
+        places.update((row[2], row[-1]) for row in rows)
         return [row[2] for row in rows]
 
     def settle(ids):
@@ -71,9 +72,10 @@ def processors_steps(db, session):
         session.call("settle", (token, ids, [0] * len(ids), [0] * len(ids), json.dumps(detail)))
 
     def complete(run_id):
-        session.conn.execute("SELECT pgrelay._complete_action(%s, %s, now())", [token, run_id])
+        sql = "SELECT pgrelay._complete_action(%s, %s, %s, now())"
+        session.conn.execute(sql, [token, run_id, places[run_id]])
 
-    ids = []
+    ids, places = [], {}
     yield "survey", lambda: session.call("survey", (*me, "running", HORIZON))
     yield "plan", fire
     yield "fire", fire
@@ -133,7 +135,7 @@ def test_hot_statements_read_few_rows(db, processor, who):
     db.execute("ANALYZE")
     fresh = measure()
 
-    assert min(fresh.values()) > 0, "the server does not count rows"
+    assert sum(fresh.values()) > len(fresh), "the server does not count rows"
     too_many = {
         name: (stale[name], rows) for name, rows in fresh.items() if max(stale[name], rows) > 300
     }

@@ -109,6 +109,62 @@ def test_nothing_of_an_action_reaches_the_next_run(database, rig, relay, start_p
     assert rig.rows("SELECT DISTINCT note, who FROM seen") == [("UTC 0 0", "pgrelay")]
 
 
+@pytest.mark.parametrize(
+    "action",
+    [
+        NOTE,
+        f"{NOTE.lower()} RETURNING *;",
+        "WITH one AS (SELECT $1) INSERT INTO seen (note) TABLE one -- the end",
+        f"{NOTE}; SELECT 1",
+    ],
+)
+def test_in_a_long_batch_each_run_gets_its_own_payload_and_time(
+    rig, relay, start_processor, action
+):
+    rig.db.execute("ALTER TABLE seen ADD CHECK (note <> 'bad')")
+    relay.register("mail", action)
+    payloads = [None, "", "'); --", " \\ $1 é\n", "x" * 100_000, *map(str, range(95))] * 3
+    payloads.insert(150, "bad")
+    events = relay.notify_many("mail", payloads)
+    start_processor("--workers", 1)
+    rig.ended(events[-1])
+
+    assert rig.ended(events[150]).sqlstate == "23514"
+    due = rig.column("SELECT scheduled_at FROM pgrelay.log ORDER BY queue_id")
+    expected = [each for each in zip(payloads, due, strict=True) if each[0] != "bad"]
+    assert rig.rows("SELECT note, scheduled_at FROM seen ORDER BY id") == expected
+
+
+def test_a_long_batch_of_writes_is_prepared_and_leaves_nothing_behind(rig, relay, start_processor):
+    count = "(SELECT count(*) FROM pg_prepared_statements)"
+    relay.register("mail", f"INSERT INTO seen (note) VALUES ({count})")
+    events = relay.notify_many("mail", ["x"] * 100)
+    start_processor("--workers", 1)
+    rig.ended(events[-1])
+    assert set(rig.notes()) == {"0", "1"}
+
+    relay.update("mail", f"INSERT INTO seen (note) VALUES ('new ' || {count})")
+    rig.ended(relay.notify_many("mail", ["x"] * 100)[-1])
+    assert sum(each.startswith("new") for each in rig.notes()) == 100
+    rig.ended(relay.run_sql(f"INSERT INTO seen (note) VALUES ('after ' || {count})"))
+    assert rig.notes()[-1] == "after 0"
+
+
+def test_a_run_that_vacuum_full_has_moved_still_completes(rig, relay, start_processor):
+    relay.register("mail", f"{GATE} WHERE $1 = 'slow'; {NOTE}")
+    rig.close_gate()
+    start_processor()
+    rig.ended(relay.notify("mail", "quick"))
+    event = relay.notify("mail", "slow")
+    rig.wait_parked()
+    place = rig.value("SELECT ctid FROM pgrelay.run")
+    rig.db.execute("VACUUM FULL pgrelay.run")
+    assert rig.value("SELECT ctid FROM pgrelay.run") != place
+    rig.open_gate()
+    assert rig.ended(event).outcome == "ok"
+    assert rig.notes() == ["quick", "slow"]
+
+
 def test_a_payload_arrives_as_text_and_the_error_says_to_cast_it(rig, relay, start_processor):
     rig.db.execute("CREATE FUNCTION takes(int) RETURNS int LANGUAGE sql AS 'SELECT 1'")
     start_processor()

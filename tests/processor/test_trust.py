@@ -1,5 +1,7 @@
 """Job SQL has the Processor's role and no more, and users' text stays text."""
 
+from itertools import product
+
 from tests.database.rig import GATE, NOTE, YEARLY, note
 
 ODD = [
@@ -46,11 +48,11 @@ def test_job_sql_cannot_complete_another_run(rig, relay, start_processor):
     start_processor()
     rig.wait_parked()
     before = relay.list_runs()
-    for token in ("NULL", "gen_random_uuid()"):
+    for token, place in product(["NULL", "gen_random_uuid()"], ["'(0,2)'", "'(0,3)'"]):
         for call in (
             f"_settle({token}, '{{{running},{waiting}}}', '{{0,0}}', '{{0,0}}', '[]')",
-            f"_complete_action({token}, {running}, now())",
-            f"_complete_action({token}, {waiting}, now())",
+            f"_complete_action({token}, {running}, {place}, now())",
+            f"_complete_action({token}, {waiting}, {place}, now())",
             f"_fail_action({token}, 'pg_relay_adhoc', '{{}}')",
             f"_abandon({token}, 'pg_relay_adhoc')",
             f"_release({token}, 'pg_relay_adhoc')",

@@ -45,7 +45,7 @@ class _PayloadBatch(Batch):
         """Clear the last payload's traces and make this one's settings, in one round trip."""
         pgconn = self._session.conn.pgconn
         script = SQL["reset"] if self.ended else b""
-        script += SQL["set_scheduled_at"] % run.scheduled_at.isoformat().encode()
+        script += SQL["set_scheduled_at"] % run.scheduled_at.encode()
         try:
             if run.run_as:
                 script += SQL["set_role"] % Escaping(pgconn).escape_identifier(run.run_as.encode())

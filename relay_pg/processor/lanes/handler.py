@@ -5,6 +5,7 @@ import json
 import threading
 import traceback
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 
 from relay_pg.errors import PermanentError, RunError
@@ -25,10 +26,10 @@ class Runs:
         self._shared = self.cancelled, context.system_id, self._progress
 
     def make(self, claimed: Claimed) -> Run:
-        run_id, payload, at, attempt, limit, _, job_id, job, manual, _, meta, version = claimed[2:]
+        run_id, payload, at, tries, limit, _, job_id, job, manual, _, meta, version = claimed[2:-1]
         return Run(
-            run_id, self._flight.line.channel, payload, at, attempt, job, job_id, manual,
-            {} if meta is None else meta, version, limit, *self._shared,
+            run_id, self._flight.line.channel, payload, datetime.fromisoformat(at), tries, job,
+            job_id, manual, {} if meta is None else meta, version, limit, *self._shared,
         )  # fmt: skip
 
     def _progress(self, run_id: int, text: str) -> None:

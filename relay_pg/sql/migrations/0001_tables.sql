@@ -179,7 +179,7 @@ CREATE INDEX run_expiring ON pgrelay.run (expire_at) WHERE token IS NULL AND exp
 CREATE TYPE pgrelay.claimed AS (
     id              bigint,
     payload         text,
-    scheduled_at    timestamptz,
+    scheduled_at    text,  -- ISO, in UTC
     attempt         integer,
     timeout_seconds integer,
     late_seconds    double precision,
@@ -188,7 +188,8 @@ CREATE TYPE pgrelay.claimed AS (
     manual          boolean,
     run_as          text,
     metadata        jsonb,
-    schema_version  integer
+    schema_version  integer,
+    place           tid
 );
 
 -- stop_run() leaves its request here, since locking a running run would hold up its completion.

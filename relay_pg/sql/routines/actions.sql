@@ -11,7 +11,10 @@ CREATE OR REPLACE PROCEDURE pgrelay._run_actions(
 DECLARE
     batch record := pgrelay._claim(p_processor, p_key, p_token, p_channel, 'action', p_track, p_limit, pg_backend_pid(), p_head);
     claimed_at timestamptz := clock_timestamp();
-    action text := batch.action;
+    -- PL/pgSQL has a CLOSE of its own, so this one travels with the action.
+    action text := 'CLOSE ALL; ' || batch.action;
+    -- A long batch of one plain write is parsed once, and soon planned once.
+    prepared boolean := cardinality(batch.runs) > 8 AND batch.action ~* '^(insert|update|delete|merge|with)[[:>:]][^;]*;?$';
     start_by timestamptz := batch.start_by;
     run pgrelay.claimed;
     started_at timestamptz;
@@ -28,12 +31,21 @@ BEGIN
     END IF;
     COMMIT;
 
+    started_at := clock_timestamp();
+    IF prepared THEN
+        EXECUTE 'PREPARE pgrelay_action (text) AS ' || batch.action;
+    END IF;
     FOREACH run IN ARRAY batch.runs LOOP
-        started_at := clock_timestamp();
-        EXIT WHEN finished > 0 AND started_at >= start_by;
-        ignored := set_config('pgrelay.scheduled_at', btrim(to_json(run.scheduled_at)::text, '"'), true);
-
-        EXECUTE action USING run.payload;
+        ignored := set_config('pgrelay.scheduled_at', run.scheduled_at, true);
+        IF NOT prepared THEN
+            DEALLOCATE ALL;
+            EXECUTE action USING run.payload;
+        ELSIF run.payload IS NULL THEN
+            EXECUTE 'CLOSE ALL; EXECUTE pgrelay_action (NULL)';
+        ELSE  -- That statement takes no parameters, and a literal would reach the server's log.
+            ignored := set_config('pgrelay.payload', run.payload, true);
+            EXECUTE 'CLOSE ALL; EXECUTE pgrelay_action (pg_catalog.current_setting(''pgrelay.payload''))';
+        END IF;
 
         -- Deferred checks run as the action left things. Then nothing of its session reaches the next
         -- run, as after the Processor's own `reset` statement.
@@ -42,27 +54,26 @@ BEGIN
             RESET ROLE;
         END IF;
         RESET ALL;
-        EXECUTE 'CLOSE ALL';
-        DEALLOCATE ALL;
         UNLISTEN *;
         DISCARD TEMP;
         DISCARD SEQUENCES;
         ignored := pg_advisory_unlock_all();
-        IF clock_timestamp() > started_at + run.timeout_seconds * interval '1 second' THEN
-            RAISE query_canceled USING MESSAGE = format('Timed out after %s s.', run.timeout_seconds);
-        END IF;
-        ignored := pgrelay._complete_action(p_token, run.id, started_at);
-        finished := finished + 1;
+
+        finished := finished + pgrelay._complete_action(p_token, run.id, run.place, started_at);
         IF p_report THEN
             lines[finished] := json_build_array(run.late_seconds + date_part('epoch', started_at - claimed_at),
                                                 date_part('epoch', clock_timestamp() - started_at), run.id, run.job, run.attempt);
         END IF;
-        -- The batch's last commit flushes those before it.
         IF finished < claimed AND clock_timestamp() < start_by THEN
-            ignored := set_config('synchronous_commit', 'off', true);
+            ignored := set_config('synchronous_commit', 'off', true);  -- The batch's last commit flushes this one.
+        ELSIF clock_timestamp() > started_at + run.timeout_seconds * interval '1 second' THEN
+            RAISE query_canceled USING MESSAGE = format('Timed out after %s s.', run.timeout_seconds);
         END IF;
         COMMIT;
+        started_at := clock_timestamp();
+        EXIT WHEN started_at >= start_by;
     END LOOP;
+    EXECUTE 'CLOSE ALL; DEALLOCATE ALL';
     report := to_json(lines);
     head := batch.head;
     seconds := date_part('epoch', clock_timestamp() - claimed_at);
@@ -71,27 +82,32 @@ BEGIN
     END IF;
 END $$;
 
--- _close() for one plain success: the hottest path there is.
-CREATE OR REPLACE FUNCTION pgrelay._complete_action(p_token uuid, p_id bigint, p_started_at timestamptz)
-RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+-- A short cut through _close() for one plain success: the hottest path there is. Returns 1.
+CREATE OR REPLACE FUNCTION pgrelay._complete_action(p_token uuid, p_id bigint, p_place tid, p_started_at timestamptz)
+RETURNS integer LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     owner bigint;
-    prunes boolean;
 BEGIN
     WITH done AS (
-        DELETE FROM pgrelay.run r WHERE id = p_id AND (token = p_token) IS TRUE
-        RETURNING job_id, job, channel, scheduled_at, due_at, attempt, manual, processor, r.prunes
+        DELETE FROM pgrelay.run WHERE ctid = p_place AND (id = p_id AND token = p_token AND NOT prunes) IS TRUE
+        RETURNING job_id, job, channel, scheduled_at, due_at, attempt, manual, processor
     )
     INSERT INTO pgrelay.log (queue_id, run_id, job, channel, scheduled_at, due_at, attempt, manual, processor, started_at, outcome)
     SELECT coalesce(job_id, p_id), p_id, job, channel, scheduled_at, coalesce(due_at, scheduled_at),
            attempt, manual, processor, p_started_at, 'ok'
-    FROM done RETURNING queue_id, (SELECT d.prunes FROM done d) INTO owner, prunes;
+    FROM done RETURNING queue_id INTO owner;
     IF owner = p_id THEN  -- An event.
-        RETURN true;
-    ELSIF owner IS NULL THEN
+        RETURN 1;
+    ELSIF FOUND THEN
+        RETURN pgrelay._count(owner, 'ok', p_started_at, false);
+    END IF;
+    -- It has history to prune, or VACUUM FULL has moved it.
+    PERFORM FROM pgrelay.run WHERE id = p_id AND (token = p_token) IS TRUE FOR UPDATE;
+    IF NOT FOUND THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = format('Run %s is not held by this claim.', p_id);
     END IF;
-    RETURN pgrelay._count(owner, 'ok', p_started_at, prunes);
+    PERFORM pgrelay._close(p_token, ARRAY[p_id], ARRAY[p_started_at], NULL, NULL);
+    RETURN 1;
 END $$;
 
 -- For a batch that is past its start_by: hand back all but the run in progress, and describe that one.

@@ -16,7 +16,7 @@ CREATE OR REPLACE FUNCTION pgrelay._claim(
     p_limit integer, p_backend_pid integer, p_head double precision DEFAULT NULL,
     OUT action text, OUT start_by timestamptz, OUT head double precision, OUT runs pgrelay.claimed[]
 ) LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET DateStyle = ISO SET TimeZone = UTC AS $$
 DECLARE
     me pgrelay.processor := pgrelay._processor(p_processor, p_key);
     line pgrelay.channel;
@@ -48,7 +48,8 @@ BEGIN
     LOOP
         moment := clock_timestamp();
         WITH locked AS (
-            SELECT r.id, r.run_at, r.payload AS event_payload, r.scheduled_at, r.due_at, r.attempt, r.job_id, r.manual,
+            SELECT r.id, r.run_at, coalesce(octet_length(r.payload), octet_length(q.payload), 0)
+                                   + coalesce(pg_column_size(q.metadata), 0) AS size,
                    q.payload, q.name, q.timeout_seconds, q.run_as, q.metadata, q.schema_version, q.keep_last,
                    pgrelay._objection(r, q, moment) AS objection, least(r.expire_at, q.expire_at) AS expire_at
             FROM pgrelay.run r LEFT JOIN pgrelay.queue q ON r.job_id IS NOT NULL AND q.id = ANY (ARRAY[r.job_id])
@@ -59,26 +60,21 @@ BEGIN
             ORDER BY r.run_at, r.id LIMIT p_limit
             FOR UPDATE OF r SKIP LOCKED
         ), picked AS MATERIALIZED (
-            SELECT id, run_at, objection, expire_at, keep_last IS NOT NULL AND NOT manual AS prunes,
-                   ROW(id, coalesce(event_payload, payload), scheduled_at, attempt,
-                       pgrelay._time_limit(timeout_seconds, p_track, line.timeout_seconds),
-                       date_part('epoch', moment - coalesce(due_at, scheduled_at)),
-                       job_id, name, manual, run_as, metadata, schema_version)::pgrelay.claimed AS claimed
-            FROM (SELECT *, sum(coalesce(octet_length(event_payload), octet_length(payload), 0)
-                                + coalesce(pg_column_size(metadata), 0)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
-                  FROM locked) sized
+            SELECT * FROM (SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM locked) sized
             WHERE bytes < 16 * 1024 * 1024
         ), taken AS (
             UPDATE pgrelay.run r SET token = p_token, processor = p_processor, claimed_at = clock_timestamp(),
-                                     backend_pid = p_backend_pid, prunes = p.prunes
+                                     backend_pid = p_backend_pid, prunes = p.keep_last IS NOT NULL AND NOT r.manual
             FROM picked p WHERE r.id = ANY (ARRAY[p.id]) AND p.objection IS NULL
-            RETURNING r.claimed_at
+            RETURNING least(p.expire_at, r.claimed_at + interval '100 ms') AS start_by, ROW(
+                r.id, coalesce(r.payload, p.payload), r.scheduled_at, r.attempt,
+                pgrelay._time_limit(p.timeout_seconds, p_track, line.timeout_seconds),
+                date_part('epoch', moment - coalesce(r.due_at, r.scheduled_at)),
+                r.job_id, p.name, r.manual, p.run_as, p.metadata, p.schema_version, r.ctid)::pgrelay.claimed AS claimed
         )
-        SELECT array_agg(claimed) FILTER (WHERE objection IS NULL),
-               array_agg(id) FILTER (WHERE objection IS NOT NULL),
-               least(min(expire_at) FILTER (WHERE objection IS NULL), (SELECT min(claimed_at) FROM taken) + interval '100 ms'),
-               date_part('epoch', min(run_at))
-        INTO runs, objected, start_by, head FROM picked;
+        SELECT * INTO runs, start_by, objected, head
+        FROM (SELECT array_agg(claimed), min(t.start_by) FROM taken t) batch,
+             (SELECT array_agg(id) FILTER (WHERE objection IS NOT NULL), date_part('epoch', min(run_at)) FROM picked) rest;
 
         EXIT WHEN objected IS NULL;
         PERFORM pgrelay._tidy(id) FROM unnest(objected) id;

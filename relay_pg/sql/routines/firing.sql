@@ -63,7 +63,7 @@ CREATE OR REPLACE FUNCTION pgrelay._due_jobs(
 ) RETURNS TABLE (
     id bigint, version bigint, due_at timestamptz, missed text, jitter_ms integer, earlier jsonb,
     schedule text, timezone text, origin timestamptz, next_run_at timestamptz, count_from timestamptz
-) LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+) LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 #variable_conflict use_column
 DECLARE
@@ -101,7 +101,7 @@ END $$;
 -- The commit is not flushed: any work that follows from it flushes the log past it first.
 CREATE OR REPLACE FUNCTION pgrelay._fire(p_processor text, p_key uuid, p_steps json, p_at timestamptz DEFAULT NULL)
 RETURNS TABLE (channel text, track text, job_ids bigint[])
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 #variable_conflict use_column
 DECLARE

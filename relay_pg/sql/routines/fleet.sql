@@ -124,7 +124,7 @@ END $$;
 
 -- The heartbeat, and all that a Processor needs to know to decide what to do next.
 CREATE OR REPLACE FUNCTION pgrelay._survey(p_id text, p_key uuid, p_state text, p_horizon interval)
-RETURNS json LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+RETURNS json LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     me pgrelay.processor := pgrelay._processor(p_id, p_key);

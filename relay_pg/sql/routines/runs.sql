@@ -40,9 +40,9 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT p_run.job_id IS NULL OR (p_run.job IS NOT NULL AND p_run.track <> 'detached' AND NOT p_job.detached)
 $$;
 
--- Count a job's finished run, and after a success apply keep_last.
+-- Count a job's finished run, and after a success apply keep_last. Returns 1.
 CREATE OR REPLACE FUNCTION pgrelay._count(p_job_id bigint, p_outcome text, p_started_at timestamptz, p_prunes boolean)
-RETURNS boolean LANGUAGE plpgsql AS $$
+RETURNS integer LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE pgrelay.tally SET
         run_count = run_count + 1, success_count = success_count + (p_outcome = 'ok')::int,
@@ -52,7 +52,7 @@ BEGIN
     IF p_prunes AND p_outcome = 'ok' THEN
         PERFORM pgrelay._prune(p_job_id);
     END IF;
-    RETURN FOUND;
+    RETURN 1;
 END $$;
 
 -- What follows an attempt that has been logged and removed: another attempt, or the run's end.
@@ -119,7 +119,8 @@ END $$;
 -- the Processor broke the attempt off.
 CREATE OR REPLACE FUNCTION pgrelay._close(
     p_token uuid, p_ids bigint[], p_started timestamptz[], p_finished timestamptz[], p_details jsonb[]
-) RETURNS integer LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+) RETURNS integer LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     closed record;
     total integer := 0;
@@ -147,11 +148,15 @@ BEGIN
             ON CONFLICT (channel) DO UPDATE SET made = a.made + excluded.made
         )
         -- In the order of their jobs, so that two batches cannot deadlock on the tallies.
-        SELECT run, started_at, detail FROM ended
+        SELECT run, started_at, detail, outcome = 'ok' AND (run).job IS NOT NULL AS only_counts FROM ended
         WHERE (run).job_id IS NOT NULL OR outcome <> 'ok' ORDER BY (run).job_id
     LOOP
-        PERFORM pgrelay._follow_up(closed.run, closed.started_at, closed.detail);
-        total := total + 1;
+        IF closed.only_counts THEN
+            total := total + pgrelay._count((closed.run).job_id, 'ok', closed.started_at, (closed.run).prunes);
+        ELSE
+            PERFORM pgrelay._follow_up(closed.run, closed.started_at, closed.detail);
+            total := total + 1;
+        END IF;
     END LOOP;
     RETURN total;
 END $$;
