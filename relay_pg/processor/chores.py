@@ -4,7 +4,9 @@ import threading
 import time
 
 from relay_pg.handlers import Handlers
-from relay_pg.processor.sessions import Sessions, is_passing, log
+from relay_pg.processor.outages import is_passing
+from relay_pg.processor.pools import Sessions
+from relay_pg.processor.session import log
 
 _EVERY = 60.0
 _SLICE = 5000

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from relay_pg.processor.firing import HORIZON, Firing
-from relay_pg.processor.sessions import Backend, Session, log
+from relay_pg.processor.session import Backend, Session, log
 from relay_pg.processor.workers import Line, Workers
 
 _POLL = 1.0

@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from typing import Any
 from uuid import UUID, uuid4
 
-from relay_pg.processor.sessions import is_passing, log
+from relay_pg.processor.outages import is_passing
+from relay_pg.processor.session import log
 from relay_pg.processor.workers import Line
 
 Detail = dict[str, Any]  # How an attempt ended, as `pgrelay._close` takes it.

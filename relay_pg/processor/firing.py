@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from relay_pg.processor.sessions import Session, log
+from relay_pg.processor.session import Session, log
 from relay_pg.processor.timeline import StoredJob, step
 from relay_pg.processor.workers import Line
 

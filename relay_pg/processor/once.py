@@ -1,7 +1,7 @@
 """The Processor behind `relay_pg.testing`."""
 
 from relay_pg.processor.processor import Processor
-from relay_pg.processor.sessions import Session
+from relay_pg.processor.session import Session
 
 
 class DrainingProcessor(Processor):

@@ -23,15 +23,9 @@ from relay_pg.processor.lanes.adhoc import AdhocLane
 from relay_pg.processor.lanes.base import Context, Finished
 from relay_pg.processor.lanes.coroutine import CoroutineLane, EventLoop
 from relay_pg.processor.lanes.handler import HandlerLane
-from relay_pg.processor.sessions import (
-    Identity,
-    Session,
-    Sessions,
-    backoff,
-    is_evicted,
-    is_passing,
-    log,
-)
+from relay_pg.processor.outages import backoff, is_evicted, is_passing
+from relay_pg.processor.pools import Sessions
+from relay_pg.processor.session import Identity, Session, log
 from relay_pg.processor.workers import Lane, Line, Route, Workers
 
 DEFAULT_WORKERS = 8

@@ -8,7 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from typing import NamedTuple, Protocol
 
-from relay_pg.processor.sessions import is_passing, log
+from relay_pg.processor.outages import is_passing
+from relay_pg.processor.session import log
 
 _BATCH_SECONDS = 0.06  # Inside the 100 ms after which a batch starts nothing more.
 _LARGEST_BATCH = 1000

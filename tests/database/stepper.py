@@ -9,7 +9,7 @@ import pytest
 
 from relay_pg.processor.firing import HORIZON, Firing
 from relay_pg.processor.lanes.base import Claimed
-from relay_pg.processor.sessions import Identity, Session
+from relay_pg.processor.session import Identity, Session
 from tests.database.rig import at
 
 CHANNELS = ["work", "other"]

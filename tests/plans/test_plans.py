@@ -11,7 +11,7 @@ from uuid import uuid4
 import pytest
 
 from relay_pg.processor.firing import HORIZON, Firing
-from relay_pg.processor.sessions import Sessions
+from relay_pg.processor.pools import Sessions
 
 MANY = 20_000
 FILL = f"""

@@ -8,7 +8,8 @@ import psycopg
 
 from relay_pg.processor.deadlines import Detail, Flight
 from relay_pg.processor.lanes.base import Context, Finished, failure, report_failure
-from relay_pg.processor.sessions import Session, is_evicted, is_fatal
+from relay_pg.processor.outages import is_evicted, is_fatal
+from relay_pg.processor.session import Session
 from relay_pg.processor.workers import Ask, Line, Turn
 
 _NEEDS_CAST = "The payload arrives as text: if that is the cause, cast it, as in $1::int."

@@ -8,7 +8,7 @@ from psycopg.pq import Escaping, ExecStatus
 from relay_pg.processor.deadlines import Detail
 from relay_pg.processor.lanes.base import Batch, Claimed, Context, NotStartedError
 from relay_pg.processor.lanes.payload import Sender, error_of
-from relay_pg.processor.sessions import SQL, Session
+from relay_pg.processor.session import SQL, Session
 from relay_pg.processor.workers import Ask, Line, Turn
 
 

@@ -17,7 +17,7 @@ from relay_pg.handlers import Handler
 from relay_pg.processor.deadlines import Detail, Flight
 from relay_pg.processor.lanes.base import Claimed, Context, Ended
 from relay_pg.processor.lanes.handler import Runs, raised, returned
-from relay_pg.processor.sessions import log
+from relay_pg.processor.session import log
 from relay_pg.processor.workers import Ask, Line, Turn
 
 DEFAULT_CONCURRENCY = 100

@@ -16,7 +16,8 @@ from psycopg.pq.abc import PGresult
 
 from relay_pg.processor.deadlines import Detail
 from relay_pg.processor.lanes.base import failure
-from relay_pg.processor.sessions import Session, is_fatal
+from relay_pg.processor.outages import is_fatal
+from relay_pg.processor.session import Session
 
 _MOST_WARNINGS = 20
 _CHUNKS = psycopg.capabilities.has_stream_chunked()
