@@ -1,10 +1,7 @@
 """`relay-pg run`."""
 
-import itertools
 import pkgutil
-import signal
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
@@ -15,6 +12,7 @@ import click
 
 from relay_pg.channels import builtin_handlers
 from relay_pg.cli.options import Database, choice, database_options
+from relay_pg.cli.signals import stop_on_signals, wait_until_stopped
 from relay_pg.client import Relay
 from relay_pg.errors import InvalidInputError, RelayError
 from relay_pg.handlers import Handlers
@@ -117,35 +115,11 @@ def _serve(
             observers.append(Metrics(dsn).record)
             server = serving(metrics_host.strip(), metrics_port, lambda: processor.healthy)
             log.info("Metrics are at %s/metrics", stack.enter_context(server))
-        _stop_on_signals(processor)
+        stop_on_signals(processor)
         processor.start()
         if own:
             _warn_of_idle_handlers(dsn, own, node)
-        while not processor.wait(1):
-            pass  # A signal that lands on another thread is handled only when this one wakes.
-
-
-def _stop_on_signals(processor: Processor) -> None:
-    order = itertools.count()
-    announced = threading.Event()
-
-    def announce() -> None:
-        announced.set()
-        log.info("Draining: running work will finish. Signal again to cancel it")
-
-    def stop(*_: object) -> None:
-        if next(order) == 0:
-            processor.stop()
-            # A wrapper such as `timeout` signals its child and then its group: that is one request.
-            timer = threading.Timer(0.05, announce)
-            timer.daemon = True
-            timer.start()
-        elif announced.is_set():
-            processor.stop(cancel=True)
-            log.info("Cancelling running work")
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, stop)
+        wait_until_stopped(processor)
 
 
 def _load(name: str) -> Handlers:

@@ -1,11 +1,13 @@
 """The control loop of one session: heartbeat, wake-ups, firing and rescue. No user code runs here.
 
-It surveys the database each second, which is the guarantee, and sooner when a NOTIFY, a worker
-or a known due time asks for it.
+It looks at the database each second, which is the guarantee, and sooner when a NOTIFY, a worker
+or a known due time asks for it. A look is a survey, except while the Processor rests: it then
+first asks whether anybody has committed anything since the last survey.
 """
 
 import selectors
 import socket
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -14,7 +16,7 @@ from typing import Any
 
 from relay_pg.processor.firing import HORIZON, Firing
 from relay_pg.processor.session import Backend, Session, log
-from relay_pg.processor.workers import Line, Workers
+from relay_pg.processor.workers import TRACKS, Line, Workers
 
 _POLL = 1.0
 _LEAST_GAP = 0.002
@@ -64,18 +66,23 @@ class Control:
     """`on_survey` gets each survey before the workers do."""
 
     def __init__(
-        self, workers: Workers, bell: Bell, on_survey: Callable[[Session, dict[str, Any]], None]
+        self,
+        workers: Workers,
+        bell: Bell,
+        draining: threading.Event,
+        on_survey: Callable[[Session, dict[str, Any]], None],
     ) -> None:
-        self.draining = False
         self.fires = True
         self.crowd_ahead = False  # Whether many jobs are about to be due.
-        self.patience = _POLL  # The longest time between two calls of `done`.
-        self.surveyed_at = -_NEVER
+        self.patience = _NEVER  # The longest time between two calls of `done`.
+        self.surveyed_at = self.looked_at = -_NEVER
         self._workers, self._bell, self._on_survey = workers, bell, on_survey
+        self._draining = draining
         self._firing = Firing()
         self._clock = DatabaseClock()
         self._survey_at = self._not_before = self._cost = self._fired_at = 0.0
         self._served: dict[str, Any] = {}
+        self._rest_until, self._snapshot = 0.0, ""
 
     def serve(self, session: Session, done: Callable[[], bool]) -> None:
         """Loop until `done()`, or until the session breaks."""
@@ -92,7 +99,7 @@ class Control:
     def _next(self, session: Session, selector: selectors.BaseSelector) -> None:
         """Fire, survey or wait, whichever is due."""
         now = time.monotonic()
-        fire_at = _NEVER if self.draining else self._firing.next_due - self._clock.offset
+        fire_at = _NEVER if self._draining.is_set() else self._firing.next_due - self._clock.offset
         slack = 0.0
         if fire_at > self._fired_at + 10 * _LEAD:
             fire_at, slack = fire_at - _LEAD, 0.001  # A selector may wake this much too late.
@@ -102,7 +109,7 @@ class Control:
         if fire_at < max(now, survey_at) + 2 * self._cost:  # It would delay the step.
             survey_at += _GIVE_WAY
         if survey_at <= now:
-            self._survey(session)
+            self._look(session, now)
         elif fire_at <= now + slack:
             if fire_at > now:
                 time.sleep(fire_at - now)
@@ -111,7 +118,15 @@ class Control:
             self._wait(selector, min(fire_at - slack - now, survey_at - now, self.patience))
 
     def _survey_soon(self, seconds: float) -> None:
+        self._rest_until = min(self._rest_until, time.monotonic() + seconds)
         self._survey_at = min(self._survey_at, time.monotonic() + seconds)
+
+    def _look(self, session: Session, now: float) -> None:
+        if now < self._rest_until and session.call("snapshot") == [(self._snapshot,)]:
+            self.looked_at = now
+            self._survey_at = min(now + _POLL, self._rest_until)
+        else:
+            self._survey(session)
 
     def _wait(self, selector: selectors.BaseSelector, seconds: float) -> None:
         for key, _ in selector.select(seconds):
@@ -125,9 +140,9 @@ class Control:
 
     def _heard(self, hint: str) -> None:
         track, _, channel = hint.partition(" ")
-        if track not in ("job", "event", "single", "detached", "quarantine"):
+        if track not in TRACKS:
             self._survey_soon(0)
-        elif channel in self._served and not self.draining:
+        elif channel in self._served and not self._draining.is_set():
             self._workers.offer(Line(channel, track))
 
     def _fire(self, session: Session) -> None:
@@ -145,9 +160,12 @@ class Control:
         self._bell.rung = False
         asked_at = time.monotonic()
         self._survey_at = asked_at + _POLL
-        state = "draining" if self.draining else "running"
+        state = "draining" if self._draining.is_set() else "running"
         ((seen,),) = session.call("survey", (*session.identity, state, HORIZON))
-        self.surveyed_at = time.monotonic()
+        self.surveyed_at = self.looked_at = time.monotonic()
+        self._snapshot = seen["snapshot"]
+        resting = seen["rest"] is not None and self._workers.idle
+        self._rest_until = self.surveyed_at + seen["rest"] if resting else 0
         self._clock.observe(asked_at, seen["now"], self.surveyed_at)
         self._served = seen["channels"] or {}
         self._on_survey(session, seen)
@@ -155,7 +173,7 @@ class Control:
             self._rescue(session, seen["lost"])
         if seen["more"]:
             self._survey_soon(0)
-        if not self.draining:
+        if not self._draining.is_set():
             self._dispatch(session, seen)
         self._cost = max(time.monotonic() - asked_at, _LEAST_GAP)
         self._not_before = time.monotonic() + min(self._cost, 0.25)

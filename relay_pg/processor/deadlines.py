@@ -107,24 +107,30 @@ class Deadlines:
         self._closed = False
 
     def start(self) -> None:
-        threading.Thread(target=self._watch, name="relay-deadlines", daemon=True).start()
+        threading.Thread(target=self._patrol, name="relay-deadlines", daemon=True).start()
 
     def close(self) -> None:
         self._closed = True
         self._changed.set()
 
-    @contextmanager
-    def watching(self, flight: Flight) -> Iterator[None]:
-        """Once this ends, `flight.interruption` no longer changes."""
+    def watch(self, flight: Flight) -> None:
         self._flights.add(flight)
         if flight.look_at < self._wake_at:
             self._changed.set()
+
+    def land(self, flight: Flight) -> None:
+        """From here on, `flight.interruption` no longer changes."""
+        with flight.lock:
+            flight.landed = True
+        self._flights.discard(flight)
+
+    @contextmanager
+    def watching(self, flight: Flight) -> Iterator[None]:
+        self.watch(flight)
         try:
             yield
         finally:
-            with flight.lock:
-                flight.landed = True
-            self._flights.discard(flight)
+            self.land(flight)
 
     def run_errand(self, flight: Flight, name: str, errand: Callable[[], None]) -> None:
         """Do something for a flight without holding it up, in place of any errand of that name."""
@@ -146,7 +152,7 @@ class Deadlines:
             flight.recalled = True
         self._changed.set()
 
-    def _watch(self) -> None:
+    def _patrol(self) -> None:
         while not self._closed:
             self._wake_at = _NEVER
             self._changed.clear()

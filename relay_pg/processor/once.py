@@ -18,7 +18,7 @@ class DrainingProcessor(Processor):
         """Tests usually connect as the owner or a superuser."""
 
     def _done(self) -> bool:
-        if self._control.draining:
+        if self._draining.is_set():
             return super()._done()
         if not self._idle() or self._chores.busy:
             return False

@@ -55,7 +55,7 @@ class Sessions:
             now = time.monotonic()
             return session.kind != "work" and now - (session.asked_at or now) > _SILENCE
 
-        while not self.closed.wait(_SILENCE / 10):
+        while not self.closed.wait(_SILENCE / 4):
             self.sever(unanswered)
 
     def sever_unanswered_work(self, control: Session) -> None:

@@ -18,10 +18,11 @@ from relay_pg.install import check_schema
 from relay_pg.processor.chores import Chores
 from relay_pg.processor.control import Bell, Control
 from relay_pg.processor.deadlines import Deadlines
+from relay_pg.processor.event_loop import EventLoop
 from relay_pg.processor.lanes.action import ActionLane
 from relay_pg.processor.lanes.adhoc import AdhocLane
 from relay_pg.processor.lanes.base import Context, Finished
-from relay_pg.processor.lanes.coroutine import CoroutineLane, EventLoop
+from relay_pg.processor.lanes.coroutine import CoroutineLane
 from relay_pg.processor.lanes.handler import HandlerLane
 from relay_pg.processor.outages import backoff, is_evicted, is_passing
 from relay_pg.processor.pools import Sessions
@@ -63,11 +64,17 @@ class Processor:
         self._deadlines = Deadlines()
         self._workers = Workers(workers, self._after_turn)
         self._bell = Bell()
-        self._control = Control(self._workers, self._bell, self._surveyed)
+        self._draining = threading.Event()
+        self._control = Control(self._workers, self._bell, self._draining, self._surveyed)
         self._chores = Chores(self._sessions, self._handlers)
         self._loop = EventLoop()
         self._context = context = Context(
-            self._sessions, self._deadlines, self._workers.offer, self._workers.slowed, on_finish
+            self._sessions,
+            self._deadlines,
+            self._workers.offer,
+            self._workers.slowed,
+            on_finish,
+            self._draining,
         )
         self._sql_lanes: dict[str, Lane] = {
             "action": ActionLane(context),
@@ -96,7 +103,7 @@ class Processor:
     def healthy(self) -> bool:
         """Whether it has reached the database in the last five seconds, and no async handler
         has blocked the event loop for as long."""
-        in_touch = time.monotonic() - self._control.surveyed_at < 5
+        in_touch = time.monotonic() - self._control.looked_at < 5
         return in_touch and not self._sessions.closed.is_set() and self._loop.lag() < 5
 
     def start(self) -> None:
@@ -125,7 +132,7 @@ class Processor:
             cancel: Interrupt running work too. Runs that are repeated after a crash go back in
                 line.
         """
-        self._context.draining = self._control.draining = True
+        self._draining.set()
         self._control.patience = 0.05
         if cancel:
             self._give_up_at = min(self._give_up_at, time.monotonic() + _PATIENCE)
@@ -241,11 +248,11 @@ class Processor:
 
     def _idle(self) -> bool:
         lanes = self._handler_lanes.values()
-        unsettled = any(isinstance(lane, CoroutineLane) and lane.unsettled for lane in lanes)
+        unsettled = any(isinstance(lane, CoroutineLane) and lane.busy for lane in lanes)
         return not unsettled and self._workers.idle
 
     def _done(self) -> bool:
-        return self._control.draining and (self._idle() or time.monotonic() > self._give_up_at)
+        return self._draining.is_set() and (self._idle() or time.monotonic() > self._give_up_at)
 
     def _after_turn(self, line: Line) -> None:
         # A due job, or a run in another line, may have been waiting for this run to end.
@@ -265,7 +272,7 @@ class Processor:
         self._workers.max_detached = int(seen["options"]["exec_max_detached"])
         self._jobs_due = seen["jobs"]
         self._deadlines.stop_runs(seen["stops"])
-        if not self._control.draining:
+        if not self._draining.is_set():
             if self._control.crowd_ahead:
                 self._sessions.open_ahead(self._size - 1)
             self._chores.consider(seen["options"]["log_retention_hours"], seen["discard"])

@@ -13,10 +13,11 @@ from relay_pg.processor.session import log
 
 _BATCH_SECONDS = 0.06  # Inside the 100 ms after which a batch starts nothing more.
 _LARGEST_BATCH = 1000
+TRACKS = "job", "event", "single", "detached", "quarantine"  # Type `pgrelay.track`.
 
 
 class Line(NamedTuple):
-    """The waiting runs of one channel on one track; see type `pgrelay.track`."""
+    """The waiting runs of one channel on one track."""
 
     channel: str
     track: str
@@ -35,6 +36,8 @@ class Turn(NamedTuple):
     seconds: float = 0.0
     head: float | None = None
     again: bool = False  # Whether the line deserves another look even if nothing was claimed.
+    passed: bool = False  # Whether it left the line alone.
+    full: bool = False  # For a lane that sizes its own claims: whether it got all it asked for.
 
 
 class Lane(Protocol):
@@ -171,6 +174,10 @@ class Workers:
 
     def _learn(self, line: Line, ask: Ask, turn: Turn) -> None:
         """Size the line's next batch to take about `_BATCH_SECONDS`, and queue its next turn."""
+        if turn.passed:
+            if turn.again:
+                self._want(line, 1)
+            return
         size = ask.size
         if turn.claimed:
             self.turns += 1
@@ -183,7 +190,9 @@ class Workers:
                 size = fits
         now = self._asks[line]
         # A rewind during the turn stands: something is waiting behind this batch.
-        backlog = turn.claimed >= ask.size and (now.head is not None or ask.head is None)
+        backlog = (turn.full or turn.claimed >= ask.size) and (
+            now.head is not None or ask.head is None
+        )
         self._asks[line] = Ask(
             max(1, size) if turn.claimed else now.size, turn.head if backlog else None
         )

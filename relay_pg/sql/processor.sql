@@ -26,6 +26,9 @@ LISTEN pgrelay;
 -- name: survey
 SELECT pgrelay._survey(%s, %s, %s, %s);
 
+-- name: snapshot
+SELECT pg_catalog.pg_current_snapshot()::text;
+
 -- name: retire
 SELECT pgrelay._retire(%s, %s, %s);
 

@@ -99,10 +99,13 @@ class Rig:
 
     def wait_survey(self):
         """Wait until every Processor has looked at the database again, from start to end."""
-        for _ in range(2):
-            since = self.value("SELECT clock_timestamp()")
-            query = "SELECT min(heartbeat_at) > %s FROM pgrelay.processor"
-            wait_until(lambda query=query, since=since: self.value(query, since), "a heartbeat")
+        looked = """
+            SELECT min(a.query_start) > %s FROM pgrelay.processor p
+            JOIN pg_stat_activity a ON a.pid = p.backend_pid"""
+        with self.database.connect("postgres") as admin:
+            for _ in range(3):  # A glance, the survey that follows it, and the next look.
+                (since,) = admin.execute("SELECT clock_timestamp()").fetchone()
+                wait_until(lambda at=since: admin.execute(looked, [at]).fetchone()[0], "a look")
 
     def freeze_clock(self, moment):
         """Not for use with a real Processor, which waits for moments to arrive."""

@@ -10,11 +10,22 @@ def problems(relay):
 def test_a_processor_whose_loop_is_stuck_is_not_alive(relay, stepper):
     stepper.survey()
     assert problems(relay) == {}
-    stepper.set(6)
+    stepper.set(11)  # It may be resting.
+    assert problems(relay) == {}
+    stepper.set(13)
     assert problems(relay) == {
         "processors": "No Processor is alive. Start one with `relay-pg run`."
     }
     assert [each.alive for each in relay.list_processors()] == [False]
+
+
+def test_a_processor_whose_session_has_ended_is_not_taken_for_resting(relay, stepper, wait_until):
+    stepper.survey()
+    stepper.close()
+    stepper.set(4)
+    assert problems(relay) == {}
+    stepper.set(6)
+    wait_until(lambda: "processors" in problems(relay), "its backend to end")
 
 
 def test_overdue_jobs_are_named_whether_or_not_they_fired(relay, stepper):

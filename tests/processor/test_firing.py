@@ -80,6 +80,24 @@ def test_with_wakeups_off_polling_finds_all_work(database, rig, relay, start_pro
     assert list(listener.notifies(timeout=0.01)) == []
 
 
+def test_a_resting_processor_finds_work_without_a_notification(database, rig, relay):
+    rig.db.execute(
+        "CREATE OR REPLACE FUNCTION pgrelay._rest() RETURNS interval RETURN interval '1 hour'"
+    )
+    relay.set_option("notify_wakeups", "off")
+    relay.register("mail", NOTE)
+    glancing = "SELECT FROM pg_stat_activity WHERE query LIKE 'SELECT pg_catalog.pg_current_snap%'"
+    admin = database.connect("postgres")
+    with Processor(database.dsn("pgrelay")) as processor:
+        for submit in (
+            lambda: relay.notify("mail"),
+            lambda: relay.schedule_job("job", "@yearly", "", "mail", first_run_at="2020-01-01Z"),
+        ):
+            wait_until(lambda: admin.execute(glancing).fetchall(), "it to rest")
+            assert processor.healthy
+            assert rig.ended(submit()).outcome == "ok"
+
+
 def test_overlap_policies_hold_while_a_run_is_slow(rig, relay, start_processor):
     rig.close_gate()
     start_processor()

@@ -44,7 +44,7 @@ class ActionLane:
 
     def turn(self, line: Line, ask: Ask, serial: bool) -> Turn:
         context = self._context
-        if context.draining:
+        if context.draining.is_set():
             return Turn()
         with context.holding(token := uuid4()), context.sessions.borrow("work") as session:
             batch = _ServerBatch(context, line, token, session)
@@ -52,7 +52,7 @@ class ActionLane:
             # run that crashes the server can only be counted if its claim survives.
             flush = context.sessions.shaken or line.track not in ("job", "event")
             params = (*session.identity, batch.token, *line, *ask, flush, bool(context.on_finish))
-            if context.draining:  # Opening the session may have taken a while.
+            if context.draining.is_set():  # Opening the session may have taken a while.
                 return Turn()
             try:
                 with context.deadlines.watching(batch):

@@ -69,7 +69,7 @@ class AdhocLane:
         return None
 
     def turn(self, line: Line, ask: Ask, serial: bool) -> Turn:
-        if self._context.draining:
+        if self._context.draining.is_set():
             return Turn()
         with self._context.holding(token := uuid4()):
             return self._turn(line, ask, token)

@@ -166,7 +166,6 @@ CREATE TABLE pgrelay.run (
     payload      text                   -- an event's; other runs read their job's as they start
 ) WITH (
     autovacuum_vacuum_scale_factor = 0,
-    autovacuum_vacuum_threshold = 2000,
     vacuum_truncate = false  -- truncating takes a lock that would stall every claim
 );
 CREATE INDEX run_waiting ON pgrelay.run (channel, track, run_at, id) WHERE token IS NULL;
@@ -248,3 +247,22 @@ CREATE UNLOGGED TABLE pgrelay.backend (
     pid           integer NOT NULL,
     backend_start timestamptz NOT NULL
 );
+
+-- A VACUUM or ANALYZE makes every session plan its statements again, and the next run pays for that.
+-- By default, one job a second would be enough to cause it each minute.
+DO $$
+DECLARE
+    busy text;
+BEGIN
+    FOREACH busy IN ARRAY '{queue, tally, run, log, processor}'::text[] LOOP
+        EXECUTE format('ALTER TABLE pgrelay.%I SET (autovacuum_vacuum_threshold = 2000, '
+                       'autovacuum_analyze_threshold = 2000)', busy);
+    END LOOP;
+END $$;
+
+-- No plan depends on these, and they are most of the work of an ANALYZE.
+ALTER TABLE pgrelay.queue
+    ALTER name SET STATISTICS 0, ALTER schedule SET STATISTICS 0, ALTER earlier SET STATISTICS 0,
+    ALTER metadata SET STATISTICS 0, ALTER payload SET STATISTICS 0;
+ALTER TABLE pgrelay.run ALTER payload SET STATISTICS 0;
+ALTER TABLE pgrelay.log ALTER error SET STATISTICS 0, ALTER result SET STATISTICS 0, ALTER payload SET STATISTICS 0;

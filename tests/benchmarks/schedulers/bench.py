@@ -29,6 +29,7 @@ def parse_args():
     add("--seconds", type=float, help="time to watch (punctuality, idle) or allow (burst, drain)")
     add("--handler", choices=["insert", "noop"], default="insert", help="for drain")
     add("--any-second", action="store_true", help="burst at any second the peer's cron can name")
+    add("--unsettled", action="store_true", help="idle: count the first autovacuum too")
     add("--set", action="append", default=[], metavar="KEY=JSON", help="override a variant option")
     add("--keep-logs", action="store_true")
     return parser.parse_args()

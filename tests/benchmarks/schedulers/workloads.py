@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import pairwise
 
 import psutil
+import psycopg
 from base import HIT, Peer, Unsupported
 
 
@@ -142,7 +143,17 @@ def idle(peer: Peer, args) -> dict:
     n, window = args.n or 10_000, args.seconds or 60
     began, ready = peer.start(n, peer.cron((time.time() // 60 + 12 * 60) * 60))
     time.sleep(15)
+    if not args.unsettled:
+        settle(peer)
     return {"n": n, "register_s": round(ready - began, 2)} | idle_cost(peer, window)
+
+
+def settle(peer: Peer) -> None:
+    """Do now what autovacuum would do once, after initdb, the install and the registration."""
+    peer.db.execute("VACUUM ANALYZE")
+    with psycopg.connect(peer.dsn, dbname="template1", autocommit=True) as template:
+        template.execute("VACUUM ANALYZE")
+    time.sleep(3)
 
 
 def idle_cost(peer: Peer, window: float) -> dict:
