@@ -36,7 +36,13 @@ class PgCron(Peer):
             " FROM generate_series(1, %s::int) AS i",
             [cron, HIT.format("%s"), jobs],
         )
-        return began, time.time()
+        ready = time.time()
+        if jobs > 1:
+            # So many changes overflow the server's invalidation queue, and pg_cron overlooks the
+            # reset that follows. One more change, once it has looked, makes it read its jobs.
+            time.sleep(1.5)
+            self.db.execute("SELECT cron.alter_job(1, active := true)")
+        return began, ready
 
     def failures(self):
         sql = "SELECT return_message, count(*) FROM cron.job_run_details"
