@@ -1,7 +1,8 @@
 """The hot statements read a bounded number of rows, however large the tables are.
 
-Each is planned while the tables are empty and known to be, which is when a planner is most
-tempted to scan. It is then measured once they are large, and again after a new ANALYZE.
+Each is planned while the tables are empty, with statistics that say so or with none, which is when
+a planner is most tempted to scan. It is then measured once they are large, and again after an
+ANALYZE.
 """
 
 import json
@@ -118,8 +119,9 @@ def rows_read(conn, steps):
     return read
 
 
+@pytest.mark.parametrize("first", ["VACUUM ANALYZE", "SELECT"])
 @pytest.mark.parametrize("who", ["processor", "user"])
-def test_hot_statements_read_few_rows(db, processor, who):
+def test_hot_statements_read_few_rows(db, processor, who, first):
     def measure():
         if who == "user":
             return rows_read(db, users_steps(db))
@@ -127,7 +129,7 @@ def test_hot_statements_read_few_rows(db, processor, who):
 
     for table in ("queue", "run", "log", "tally"):
         db.execute(f"ALTER TABLE pgrelay.{table} SET (autovacuum_enabled = off)")
-    db.execute("VACUUM ANALYZE")
+    db.execute(first)
     for _ in range(7):  # A plan is kept from its sixth use on.
         measure()
     db.execute(FILL)

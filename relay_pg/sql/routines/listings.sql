@@ -44,6 +44,8 @@ DECLARE
     END;
     channels text[] := CASE WHEN wanted = 'channel disabled' THEN ARRAY(SELECT name FROM pgrelay.channel WHERE NOT enabled) END;
 BEGIN
+    -- Until its first ANALYZE the planner takes live jobs to be rare, and would sort them all.
+    PERFORM set_config('enable_sort', 'off', true) WHERE few IS NULL;
     RETURN QUERY
     WITH matching AS NOT MATERIALIZED (
         SELECT * FROM pgrelay.job j
