@@ -150,6 +150,25 @@ def test_a_long_batch_of_writes_is_prepared_and_leaves_nothing_behind(rig, relay
     assert rig.notes()[-1] == "after 0"
 
 
+@pytest.mark.parametrize(
+    ("statement", "sqlstate"),
+    [("PREPARE mine AS SELECT 1", None), ("DEALLOCATE ALL", None), ("EXECUTE absent", "26000")],
+)
+def test_a_long_batch_does_not_change_what_an_action_may_do_with_prepared_statements(
+    rig, relay, start_processor, wait_until, statement, sqlstate
+):
+    rig.db.execute(f"""
+        CREATE FUNCTION meddle(text) RETURNS text LANGUAGE plpgsql AS $$
+        BEGIN IF $1 = 'meddle' THEN EXECUTE '{statement}'; END IF; RETURN $1; END $$""")
+    relay.register("mail", "INSERT INTO seen (note) VALUES (meddle($1))")
+    relay.notify_many("mail", (["plain"] * 20 + ["meddle"] * 3) * 3)
+    start_processor()
+    wait_until(lambda: not relay.list_runs(), "all to end")
+    logged = rig.rows("SELECT sqlstate, attempt FROM pgrelay.log ORDER BY queue_id")
+    assert logged == ([(None, 1)] * 20 + [(sqlstate, 1)] * 3) * 3
+    assert len(rig.notes()) == (60 if sqlstate else 69)
+
+
 def test_a_run_that_vacuum_full_has_moved_still_completes(rig, relay, start_processor):
     relay.register("mail", f"{GATE} WHERE $1 = 'slow'; {NOTE}")
     rig.close_gate()

@@ -15,6 +15,9 @@ from relay_pg.processor.workers import Ask, Line, Turn
 _NEEDS_CAST = "The payload arrives as text: if that is the cause, cast it, as in $1::int."
 _NO_COMMIT = "An action runs inside its run's transaction. Schedule this SQL as an ad-hoc job."
 _ADVICE = {"42883": _NEEDS_CAST, "42804": _NEEDS_CAST, "2D000": _NO_COMMIT, "25001": _NO_COMMIT}
+# What a run may meet only because its batch shares a prepared statement: one that an earlier run
+# left behind, ours removed, or ours outdated by DDL.
+_FROM_SHARING = {"42P05", "26000", "0A000"}
 
 
 class _ServerBatch(Flight):
@@ -58,14 +61,16 @@ class ActionLane:
                 with context.deadlines.watching(batch):
                     *turn, measured = session.call("run_actions", params)[0]
             except psycopg.Error as error:
-                return self._recover(batch, session, error)
+                return self._recover(batch, ask, session, error)
             if batch.interruption:
                 session.close()  # The signal may still be on its way.
         if measured:
             context.announce(Finished(line.channel, "ok", *each) for each in measured)
         return Turn(*turn)
 
-    def _recover(self, batch: _ServerBatch, session: Session, error: psycopg.Error) -> Turn:
+    def _recover(
+        self, batch: _ServerBatch, ask: Ask, session: Session, error: psycopg.Error
+    ) -> Turn:
         sessions, channel = self._context.sessions, batch.line.channel
         broken = session.conn.closed or is_fatal(error.sqlstate, error.diag.severity_nonlocalized)
         if batch.interruption:
@@ -77,6 +82,9 @@ class ActionLane:
             return Turn(again=True)
         else:
             session.reset()
+            if ask.size > 1 and error.sqlstate in _FROM_SHARING:  # Try it alone.
+                sessions.insist("release", (batch.token, channel, None))
+                return Turn(claimed=1)
         detail = batch.interruption or _explain(error)
         rows = sessions.insist(
             "fail_action",
