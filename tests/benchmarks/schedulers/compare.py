@@ -1,6 +1,6 @@
 """Measure relay-pg beside its peers, back to back, and print one Markdown table.
 
-    nox -s benchmark                       every row, about 25 minutes
+    nox -s benchmark                       every row, about 35 minutes
     nox -s benchmark -- burst drain        some rows
     nox -s benchmark -- --chart chart.svg  and draw the ratios
 
@@ -48,6 +48,7 @@ WORK = {
         f"pg_cron:bgworker apscheduler {QUEUES}",
         "channel adhoc",
         (Figure("10,000 jobs due at once: last start", ("last_s",), "{:.2f} s"),),
+        3,
     ),
     "drain": Work(
         "drain",
@@ -64,7 +65,7 @@ WORK = {
         3,
     ),
     "lateness": Work(
-        "punctuality --seconds 63",
+        "punctuality",
         "pg_cron apscheduler procrastinate pgqueuer",
         "channel adhoc",
         (
@@ -89,7 +90,8 @@ WORK = {
         ),
     ),
 }
-SLOW = {"apscheduler", "procrastinate"}  # Not worth repeating: they are far from the best.
+# Not worth repeating: they are far from the best.
+SLOW = {"apscheduler", "procrastinate", "pg_cron:bgworker"}
 
 
 def measure(work: Work) -> dict[str, list[dict]]:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -104,6 +105,18 @@ def delayed(peer, args) -> dict:
     return workloads.drain(peer, args)
 
 
+def shared(peer, args) -> dict:
+    """Idle, on a server where somebody else commits twice a second. Their cost is counted too."""
+
+    def commit():
+        with suppress(psycopg.OperationalError), psycopg.connect(peer.dsn, autocommit=True) as db:
+            while db.execute("SELECT pg_current_xact_id()"):
+                time.sleep(0.5)
+
+    threading.Thread(target=commit, daemon=True).start()
+    return workloads.idle(peer, args)
+
+
 def median_ms(call, times: int = 21) -> float:
     seconds = []
     for _ in range(times):
@@ -148,7 +161,7 @@ def scale(peer, args) -> dict:
     while peer.scalar(unplanned + "p_limit := 1)"):
         time.sleep(3)
     result["plan_s"] = round(time.time() - began)
-    peer.db.execute("VACUUM ANALYZE")
+    workloads.settle(peer)
     peer.db.execute("CHECKPOINT")
     result |= workloads.idle_cost(peer, 60)
     with Relay(peer.dsn) as relay:
@@ -189,4 +202,6 @@ def calls(peer, args) -> dict:
     return result
 
 
-WORKLOADS = {f.__name__: f for f in (varied, channels, mixed, clients, delayed, scale, calls)}
+WORKLOADS = {
+    f.__name__: f for f in (varied, channels, mixed, clients, delayed, shared, scale, calls)
+}
