@@ -45,6 +45,7 @@ def wait_until_stopped(processor: Processor) -> None:
         writer.shutdown(socket.SHUT_WR)
 
     with reader, writer:
+        reader.setblocking(True)  # Whatever default timeout a handlers module has set.
         writer.setblocking(False)
         previous = signal.set_wakeup_fd(writer.fileno())
         threading.Thread(target=hang_up, name="relay-waiter", daemon=True).start()

@@ -165,7 +165,7 @@ class Control:
         self.surveyed_at = self.looked_at = time.monotonic()
         self._snapshot = seen["snapshot"]
         resting = seen["rest"] is not None and self._workers.idle
-        self._rest_until = self.surveyed_at + seen["rest"] if resting else 0
+        self._rest_until = asked_at + seen["rest"] if resting else 0
         self._clock.observe(asked_at, seen["now"], self.surveyed_at)
         self._served = seen["channels"] or {}
         self._on_survey(session, seen)

@@ -109,12 +109,14 @@ class Workers:
     def _limits(self, line: Line, route: Route) -> dict[Hashable, int]:
         """What a turn at the line counts against, with the most that may be busy in each."""
         limits: dict[Hashable, int] = {("channel", line.channel): 1} if route.serial else {}
-        if line.track == "quarantine":
-            return limits | {"quarantine": 1}
         if line.track == "detached":
             return limits | {"detached": self.max_detached}
         if (own := route.lane.own_threads(line)) is not None:
-            return limits | {("own", line.channel): own}
+            limits["own", line.channel] = own
+        if line.track == "quarantine":
+            return limits | {"quarantine": 1}
+        if own is not None:
+            return limits
         # One-off work leaves a worker for occurrences, and with enough workers a line leaves one
         # for the other lines.
         share = self._count

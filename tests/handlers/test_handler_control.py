@@ -207,3 +207,36 @@ def test_exit_in_a_subtask_does_not_end_the_event_loop(handlers, serve, relay, l
     serve()
     assert logged(relay.notify("work", "leave"))[0].outcome == "error"
     assert logged(relay.notify("work"))[0].outcome == "ok"
+
+
+def quarantined(db, channel):
+    with db.transaction():
+        (run_id,) = db.execute("SELECT pgrelay.notify(%s)", [channel]).fetchone()
+        db.execute("UPDATE pgrelay.run SET track = 'quarantine' WHERE id = %s", [run_id])
+    return run_id
+
+
+@pytest.mark.parametrize("kind", ["blocking", "awaiting"])
+def test_a_quarantined_run_keeps_to_the_concurrency_and_holds_up_no_other_channel(
+    kind, db, handlers, serve, relay, logged
+):
+    work, other = Gate(), Gate()
+    for name, gate in (("work", work), ("other", other)):
+        relay.register(name)
+        handlers.channel(name, concurrency=1)(getattr(gate, kind))
+    serve()
+    first = relay.notify("work")
+    wait_until(lambda: work.inside, "the first run")
+    suspect = quarantined(db, "work")
+    db.execute("NOTIFY pgrelay")
+    since = db.execute("SELECT now() + interval '1 second'").fetchone()[0]
+    wait_until(lambda: relay.list_processors()[0].heartbeat_at > since, "it to see the suspect")
+    quarantined(db, "other")
+    wait_until(lambda: other.inside, "the other channel to take the quarantine")
+    assert work.inside == [first]
+
+    work.open.set()
+    for _ in range(2):
+        logged(relay.notify("work"))
+    other.open.set()
+    logged(suspect)

@@ -169,6 +169,28 @@ def test_a_long_batch_does_not_change_what_an_action_may_do_with_prepared_statem
     assert len(rig.notes()) == (60 if sqlstate else 69)
 
 
+@pytest.mark.parametrize("action", ["SELECT report()", "INSERT INTO seen (note) SELECT report()"])
+def test_an_action_may_leave_a_cursor_open_on_a_temporary_table(
+    rig, relay, start_processor, action
+):
+    rig.db.execute("""
+        CREATE FUNCTION report(OUT lines refcursor) LANGUAGE plpgsql AS $$
+        BEGIN CREATE TEMP TABLE scratch (); OPEN lines FOR TABLE scratch; END $$""")
+    relay.register("mail", action)
+    events = relay.notify_many("mail", ["x"] * 30)
+    start_processor()
+    assert {rig.ended(event).error for event in events} == {None}
+
+
+@pytest.mark.parametrize("now", ["'now'", "$$ NOW $$", "now()"])
+def test_each_run_of_a_batch_has_its_own_now(rig, relay, start_processor, now):
+    relay.register("mail", f"INSERT INTO seen (scheduled_at) VALUES ({now})")
+    events = relay.notify_many("mail", ["x"] * 50)
+    start_processor("--workers", 1)
+    rig.ended(events[-1])
+    assert rig.value("SELECT count(DISTINCT scheduled_at) FROM seen") == 50
+
+
 def test_a_run_that_vacuum_full_has_moved_still_completes(rig, relay, start_processor):
     relay.register("mail", f"{GATE} WHERE $1 = 'slow'; {NOTE}")
     rig.close_gate()

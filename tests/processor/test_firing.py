@@ -98,6 +98,20 @@ def test_a_resting_processor_finds_work_without_a_notification(database, rig, re
             assert rig.ended(submit()).outcome == "ok"
 
 
+def test_a_survey_that_was_held_up_does_not_lengthen_a_rest(database, rig, relay):
+    """Nothing commits after the lock goes, so only the end of the rest can wake the Processor."""
+    with Processor(database.dsn("pgrelay")):
+        due = rig.value("SELECT now()") + 7 * SECOND
+        job = relay.schedule_job("job", "@yearly", "SELECT 1", first_run_at=due)
+        rig.wait_survey()
+        with database.connect() as holder, holder.transaction(force_rollback=True):
+            holder.execute("LOCK pgrelay.run IN ACCESS EXCLUSIVE MODE")
+            rig.db.execute("NOTIFY pgrelay")
+            holder.execute("SELECT pg_sleep(date_part('epoch', %s - clock_timestamp()))", [due])
+        entry = rig.ended(job)
+    assert entry.started_at < due + 2 * SECOND
+
+
 def test_overlap_policies_hold_while_a_run_is_slow(rig, relay, start_processor):
     rig.close_gate()
     start_processor()

@@ -43,6 +43,16 @@ def test_sigterm_lets_running_work_finish_and_starts_no_more(rig, relay, parked,
     assert relay.list_processors() == []
 
 
+def test_a_default_socket_timeout_does_not_end_the_command(rig, relay, start_processor, tmp_path):
+    (tmp_path / "impatient.py").write_text(
+        "import socket, relay_pg\nsocket.setdefaulttimeout(0.001)\nhandlers = relay_pg.Handlers()"
+    )
+    processor = start_processor("--handlers", "impatient:handlers", cwd=tmp_path)
+    assert rig.ended(relay.run_sql("SELECT pg_sleep(0.2)")).outcome == "ok"
+    processor.terminate()
+    assert processor.wait() == 0
+
+
 def test_one_request_that_arrives_as_two_signals_only_drains(rig, parked, start_processor):
     processor = start_processor()
     rig.wait_parked(4)

@@ -90,8 +90,11 @@ class CoroutineLane:
         self._waiting[line] = None
         if (room := most - len(self._tasks) - max(0, len(self._ended) - most)) <= 0:
             return 0
-        if next(iter(self._waiting)) != line:
+        first = next(iter(self._waiting))
+        if first != line and line.track != "quarantine":
             self._call_next()
+            if first.track == "quarantine":  # Its turn may wait for another channel's run.
+                del self._waiting[first]
             return 0
         del self._waiting[line]
         if self._context.draining.is_set() or self._loop.lag():  # Leave the runs to a peer.

@@ -11,10 +11,10 @@ CREATE OR REPLACE PROCEDURE pgrelay._run_actions(
 DECLARE
     batch record := pgrelay._claim(p_processor, p_key, p_token, p_channel, 'action', p_track, p_limit, pg_backend_pid(), p_head);
     claimed_at timestamptz := clock_timestamp();
-    -- PL/pgSQL has a CLOSE of its own, so this one travels with the action.
-    action text := 'CLOSE ALL; ' || batch.action;
-    -- A long batch of one plain write is parsed once, and soon planned once.
-    prepared boolean := cardinality(batch.runs) > 8 AND batch.action ~* '^(insert|update|delete|merge|with)[[:>:]][^;]*;?$';
+    action text := batch.action;
+    -- A long batch of one plain write is parsed once, unless that would freeze a literal such as 'now'.
+    prepared boolean := cardinality(batch.runs) > 8 AND action ~* '^(insert|update|delete|merge|with)[[:>:]][^;]*;?$'
+                        AND action !~* '[[:<:]](now|today|tomorrow|yesterday)[[:>:]](?![(])';
     start_by timestamptz := batch.start_by;
     run pgrelay.claimed;
     started_at timestamptz;
@@ -33,18 +33,18 @@ BEGIN
 
     started_at := clock_timestamp();
     IF prepared THEN
-        EXECUTE 'PREPARE pgrelay_action (text) AS ' || batch.action;
+        EXECUTE 'PREPARE pgrelay_action (text) AS ' || action;
     END IF;
     FOREACH run IN ARRAY batch.runs LOOP
         ignored := set_config('pgrelay.scheduled_at', run.scheduled_at, true);
         IF NOT prepared THEN
-            DEALLOCATE ALL;
             EXECUTE action USING run.payload;
+            EXECUTE 'CLOSE ALL; DEALLOCATE ALL';
         ELSIF run.payload IS NULL THEN
-            EXECUTE 'CLOSE ALL; EXECUTE pgrelay_action (NULL)';
+            EXECUTE 'EXECUTE pgrelay_action (NULL); CLOSE ALL';
         ELSE  -- That statement takes no parameters, and a literal would reach the server's log.
             ignored := set_config('pgrelay.payload', run.payload, true);
-            EXECUTE 'CLOSE ALL; EXECUTE pgrelay_action (pg_catalog.current_setting(''pgrelay.payload''))';
+            EXECUTE 'EXECUTE pgrelay_action (pg_catalog.current_setting(''pgrelay.payload'')); CLOSE ALL';
         END IF;
 
         -- Deferred checks run as the action left things. Then nothing of its session reaches the next
@@ -73,7 +73,7 @@ BEGIN
         started_at := clock_timestamp();
         EXIT WHEN started_at >= start_by;
     END LOOP;
-    EXECUTE 'CLOSE ALL; DEALLOCATE ALL';
+    DEALLOCATE ALL;
     report := to_json(lines);
     head := batch.head;
     seconds := date_part('epoch', clock_timestamp() - claimed_at);

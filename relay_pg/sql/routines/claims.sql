@@ -66,14 +66,14 @@ BEGIN
             UPDATE pgrelay.run r SET token = p_token, processor = p_processor, claimed_at = clock_timestamp(),
                                      backend_pid = p_backend_pid, prunes = p.keep_last IS NOT NULL AND NOT r.manual
             FROM picked p WHERE r.id = ANY (ARRAY[p.id]) AND p.objection IS NULL
-            RETURNING least(p.expire_at, r.claimed_at + interval '100 ms') AS start_by, ROW(
+            RETURNING r.run_at, r.id, least(p.expire_at, r.claimed_at + interval '100 ms') AS start_by, ROW(
                 r.id, coalesce(r.payload, p.payload), r.scheduled_at, r.attempt,
                 pgrelay._time_limit(p.timeout_seconds, p_track, line.timeout_seconds),
                 date_part('epoch', moment - coalesce(r.due_at, r.scheduled_at)),
                 r.job_id, p.name, r.manual, p.run_as, p.metadata, p.schema_version, r.ctid)::pgrelay.claimed AS claimed
         )
         SELECT * INTO runs, start_by, objected, head
-        FROM (SELECT array_agg(claimed), min(t.start_by) FROM taken t) batch,
+        FROM (SELECT array_agg(claimed ORDER BY run_at, id), min(t.start_by) FROM taken t) batch,
              (SELECT array_agg(id) FILTER (WHERE objection IS NOT NULL), date_part('epoch', min(run_at)) FROM picked) rest;
 
         EXIT WHEN objected IS NULL;

@@ -81,7 +81,7 @@ BEGIN
     IF me.heartbeat_at NOT BETWEEN moment - beat_after AND moment OR me.state <> p_state OR me.backend_pid <> pg_backend_pid() THEN
         UPDATE pgrelay.processor SET
             state = p_state, heartbeat_at = moment, backend_pid = pg_backend_pid(),
-            outage_at = CASE WHEN backend_pid <> pg_backend_pid() OR heartbeat_at < moment - interval '10 seconds'
+            outage_at = CASE WHEN backend_pid <> pg_backend_pid() OR heartbeat_at < moment - interval '13 seconds'
                              THEN moment ELSE outage_at END
         WHERE id = p_id AND state <> 'lost' RETURNING * INTO me;
         IF NOT FOUND THEN
