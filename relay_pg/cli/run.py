@@ -1,5 +1,6 @@
 """`relay-pg run`."""
 
+import gc
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
@@ -115,6 +116,7 @@ def _serve(
             observers.append(Metrics(dsn).record)
             server = serving(metrics_host.strip(), metrics_port, lambda: processor.healthy)
             log.info("Metrics are at %s/metrics", stack.enter_context(server))
+        gc.freeze()  # Or each full collection would pause every run to walk what was imported.
         stop_on_signals(processor)
         processor.start()
         if own:

@@ -12,8 +12,9 @@ from relay_pg.processor.outages import is_passing
 from relay_pg.processor.session import log
 
 _BATCH_SECONDS = 0.06  # Inside the 100 ms after which a batch starts nothing more.
-_LARGEST_BATCH = 1000
+LARGEST_BATCH = 1000
 TRACKS = "job", "event", "single", "detached", "quarantine"  # Type `pgrelay.track`.
+BATCHED_TRACKS = TRACKS[:2]  # The others are claimed one run at a time.
 
 
 class Line(NamedTuple):
@@ -187,7 +188,7 @@ class Workers:
             if turn.finished < turn.claimed:
                 size = min(fits, turn.finished)
             elif turn.claimed >= size:
-                size = min(fits, size * 16, _LARGEST_BATCH)
+                size = min(fits, size * 16, LARGEST_BATCH)
             elif turn.seconds > _BATCH_SECONDS:
                 size = fits
         now = self._asks[line]

@@ -7,10 +7,10 @@ from uuid import UUID, uuid4
 import psycopg
 
 from relay_pg.processor.deadlines import Detail, Flight
-from relay_pg.processor.lanes.base import Context, Finished, failure, report_failure
+from relay_pg.processor.lanes.base import Context, Finished, failure, release, report_failure
 from relay_pg.processor.outages import is_evicted, is_fatal
 from relay_pg.processor.session import Session
-from relay_pg.processor.workers import Ask, Line, Turn
+from relay_pg.processor.workers import BATCHED_TRACKS, Ask, Line, Turn
 
 _NEEDS_CAST = "The payload arrives as text: if that is the cause, cast it, as in $1::int."
 _NO_COMMIT = "An action runs inside its run's transaction. Schedule this SQL as an ad-hoc job."
@@ -53,7 +53,7 @@ class ActionLane:
             batch = _ServerBatch(context, line, token, session)
             # An unflushed claim is safe, since the action's commit follows it in the log. But a
             # run that crashes the server can only be counted if its claim survives.
-            flush = context.sessions.shaken or line.track not in ("job", "event")
+            flush = context.sessions.shaken or line.track not in BATCHED_TRACKS
             params = (*session.identity, batch.token, *line, *ask, flush, bool(context.on_finish))
             if context.draining.is_set():  # Opening the session may have taken a while.
                 return Turn()
@@ -83,7 +83,7 @@ class ActionLane:
         else:
             session.reset()
             if ask.size > 1 and error.sqlstate in _FROM_SHARING:  # Try it alone.
-                sessions.insist("release", (batch.token, channel, None))
+                sessions.insist(*release(batch.token, batch.line))
                 return Turn(claimed=1)
         detail = batch.interruption or _explain(error)
         rows = sessions.insist(

@@ -1,44 +1,59 @@
 """Async Python handlers.
 
 A turn does not wait for them: it either settles those that have ended, or claims as many as there
-is room for. A channel has two threads, so that both go on at once. Every claimed run starts at
-once, so there is nothing to hand back.
+is room for. A channel has two threads, so that both go on at once. While runs are quick, a turn
+also claims ahead. Like the rest of a sync batch, those runs start soon or are handed back.
 """
 
 import asyncio
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Callable, Coroutine, Mapping
+from contextvars import Context as Variables
+from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
 from relay_pg.handlers import Handler
 from relay_pg.processor.deadlines import Detail, Flight
 from relay_pg.processor.event_loop import EventLoop
-from relay_pg.processor.lanes.base import Claimed, Context, Ended
+from relay_pg.processor.lanes.base import Claimed, Context, Ended, release, start_by
 from relay_pg.processor.lanes.handler import Runs, raised, returned
 from relay_pg.processor.session import log
-from relay_pg.processor.workers import Ask, Line, Turn
+from relay_pg.processor.workers import BATCHED_TRACKS, LARGEST_BATCH, Ask, Line, Turn
 
 DEFAULT_CONCURRENCY = 100
 _GATHER = 0.02  # How long a run that has ended waits for others, to be settled with them.
+_AHEAD = 0.03  # How many seconds' work is claimed ahead.
+
+
+class _Claim(NamedTuple):
+    line: Line
+    token: UUID
+    at: float
+    start_by: float
+    hand_back: Callable[[], None]
 
 
 class _Task(Flight):
-    def __init__(self, context: Context, line: Line, token: UUID, run: Claimed) -> None:
-        super().__init__(line, token)
-        self.run = run
-        self.started = 0.0
-        self.runs = Runs(context, self)
-        self.task: asyncio.Task[None]
+    """Keep it out of reference cycles: collecting one for each run costs more than the run."""
 
-    def trim(self) -> tuple[int, int | None, float]:
+    def __init__(self, claim: _Claim, run: Claimed) -> None:
+        super().__init__(claim.line, claim.token)
+        self.claim, self.run = claim, run
+        self.started = 0.0
+        self.cancelled: threading.Event  # Once it has started.
+        self.task: asyncio.Task[None] | None = None
+
+    def trim(self) -> tuple[int, int | None, float] | None:
+        if not self.started:
+            self.claim.hand_back()
+            return None
         return self.run.id, self.run.timeout_seconds, self.started
 
     def interrupt(self, *, force: bool) -> None:
-        self.runs.cancelled.set()
-        if not force:  # Cancelling twice would break into the handler's clean-up.
+        self.cancelled.set()
+        if self.task and not force:  # Cancelling twice would break into the handler's clean-up.
             self.task.get_loop().call_soon_threadsafe(self.task.cancel)
 
 
@@ -47,9 +62,12 @@ class CoroutineLane:
         self._context, self._handler, self._loop = context, handler, loop
         self._most = handler.concurrency or DEFAULT_CONCURRENCY
         self._tasks: set[_Task] = set()  # From the claim until they are handed in.
+        self._placed: deque[_Task] = deque()  # Not started, but sure of a place.
+        self._spare: deque[_Task] = deque()  # Claimed ahead.
+        self._running = self._ahead = 0
         self._gathered: dict[_Task, Ended] = {}
         self._timer: asyncio.TimerHandle | None = None
-        self._ended: deque[tuple[_Task, Ended]] = deque()
+        self._ended: deque[tuple[_Task, Ended | None]] = deque()  # None: handed back.
         self._waiting: dict[Line, None] = {}  # For room, in order.
         self._claiming, self._settling = threading.Lock(), threading.Lock()
 
@@ -71,23 +89,32 @@ class CoroutineLane:
         with self._claiming:
             if not (room := self._room_for(line, serial)):
                 return Turn(passed=True)
+            free, asked_at = max(0, self._most - len(self._tasks)), time.monotonic()
             with self._context.holding(token := uuid4()):
                 runs = self._context.claim(token, line, "handler", Ask(room, ask.head), None)
                 self._context.hold(token, len(runs))
-            flights = [_Task(self._context, line, token, run) for run in runs]
+            if not runs:
+                self._call_next()
+                return Turn()
+            now = time.monotonic()
+            claim = _Claim(line, token, now, start_by(runs[0], asked_at, now), self._hand_back)
+            flights = [_Task(claim, run) for run in runs]
+            if spare := flights[free:]:
+                self._context.deadlines.watch(spare[-1])  # In case no place comes free.
             self._tasks.update(flights)
+            self._placed.extend(flights[:free])
+            self._spare.extend(spare)
             self._call_next()
-        if not flights:
-            return Turn()
-        started = asyncio.run_coroutine_threadsafe(self._start(flights), self._loop.get())
+        started = asyncio.run_coroutine_threadsafe(self._start(flights[-1]), self._loop.get())
         if line.track == "quarantine":
             started.result()
         return Turn(len(runs), len(runs), head=runs[0].head, full=len(runs) == room)
 
     def _room_for(self, line: Line, serial: bool) -> int:
         """How many runs the line may claim now. The lines of a channel take turns."""
-        most = 1 if serial else self._most
         self._waiting[line] = None
+        batched = all(each.track in BATCHED_TRACKS for each in list(self._waiting))
+        most = 1 if serial else self._most + (self._ahead if batched else 0)
         if (room := most - len(self._tasks) - max(0, len(self._ended) - most)) <= 0:
             return 0
         first = next(iter(self._waiting))
@@ -99,21 +126,25 @@ class CoroutineLane:
         del self._waiting[line]
         if self._context.draining.is_set() or self._loop.lag():  # Leave the runs to a peer.
             return 0
-        return room
+        return min(room, max(self._most, LARGEST_BATCH))
 
     def _call_next(self) -> None:
         if self._waiting:
             self._context.offer(next(iter(self._waiting)), 1)
 
     def _settle(self, turn_of: Line) -> None:
-        claims: dict[tuple[Line, UUID], list[Ended]] = defaultdict(list)
+        claims: dict[_Claim, list[tuple[_Task, Ended | None]]] = defaultdict(list)
         for _ in range(len(self._ended)):
-            flight, ended = self._ended.popleft()
-            claims[flight.line, flight.token].append(ended)
-        for (line, token), batch in claims.items():
+            each = self._ended.popleft()
+            claims[each[0].claim].append(each)
+        for (line, token, claimed_at, *_), batch in claims.items():
             try:
-                self._context.settle(token, batch)
-                self._context.report(line.channel, batch[0][1], batch)
+                if attempts := [ended for _, ended in batch if ended]:
+                    self._context.settle(token, attempts)
+                    self._context.report(line.channel, claimed_at, attempts)
+                if unstarted := [flight.run for flight, ended in batch if not ended]:
+                    self._context.sessions.insist(*release(token, line, unstarted))
+                    self._context.slowed(line)
             except Exception as error:  # The control loop gives the claim up.
                 self._context.sessions.note_break()
                 log.warning("Cannot record runs of channel %r: %s", line.channel, error)
@@ -121,28 +152,57 @@ class CoroutineLane:
             if line != turn_of:
                 self._context.offer(line, 1)
 
-    async def _start(self, flights: list[_Task]) -> None:
-        start = asyncio.get_running_loop().create_task
+    async def _start(self, last: _Task) -> None:
+        self._fill(asyncio.get_running_loop(), time.monotonic())
+        if last.line.track == "quarantine" and last.task:
+            await asyncio.wait([last.task])
+
+    def _fill(self, loop: asyncio.AbstractEventLoop, now: float) -> None:
+        """Start as many runs as the handler's concurrency allows."""
+        flight: _Task | None
+        while self._running < self._most:
+            if self._placed:
+                flight = self._placed.popleft()
+            elif not (flight := self._next_spare()):
+                return
+            elif now >= flight.claim.start_by or self._context.draining.is_set():
+                self._hand_back(flight)
+                return
+            self._running += 1
+            flight.task = loop.create_task(self._execute(flight), context=Variables())
+
+    def _next_spare(self) -> _Task | None:
+        try:
+            return self._spare.popleft()
+        except IndexError:  # Two threads take from it, so asking first would not do.
+            return None
+
+    def _hand_back(self, *taken: _Task) -> None:
+        self._ahead = 0
+        flights = dict.fromkeys([*taken, *iter(self._next_spare, None)])
         for flight in flights:
-            flight.task = start(self._execute(flight))
-        if flight.line.track == "quarantine":
-            await asyncio.wait([flight.task])
+            self._context.deadlines.land(flight)
+        self._pass_on(flights)
 
     async def _execute(self, flight: _Task) -> None:
         detail: Detail | None
         deadlines = self._context.deadlines
-        flight.started = time.monotonic()
+        runs = Runs(self._context, flight)
+        flight.cancelled, flight.started = runs.cancelled, time.monotonic()
         deadlines.watch(flight)
         try:
-            work: Coroutine[Any, Any, object] = self._handler.function(flight.runs.make(flight.run))
+            work: Coroutine[Any, Any, object] = self._handler.function(runs.make(flight.run))
             detail = returned(self._handler, await work)
         except BaseException as error:
             detail = raised(error)
         deadlines.land(flight)
         if not (detail and "artifact" in detail):
             detail = flight.interruption or detail
-        self._gathered[flight] = flight.run, flight.started, time.monotonic(), detail
+        now = time.monotonic()
+        self._gathered[flight] = flight.run, flight.started, now, detail
         loop, count = asyncio.get_running_loop(), len(self._gathered)
+        self._running -= 1
+        self._fill(loop, now)
         if count == (len(self._tasks) + 1) // 2 or count == len(self._tasks):
             loop.call_soon(self._hand_in)  # After the others that end in this round of the loop.
         elif count == 1:
@@ -152,7 +212,13 @@ class CoroutineLane:
         if self._timer:
             self._timer.cancel()
         gathered, self._gathered = self._gathered, {}
-        self._ended.extend(gathered.items())
-        self._tasks.difference_update(gathered)
-        for line in {flight.line for flight in gathered}:
+        if gathered and self._most > 1:  # One at a time keeps the order; handing back would not.
+            seconds = time.monotonic() - min(flight.started for flight in gathered)
+            self._ahead = min(2 * LARGEST_BATCH, len(gathered) * int(_AHEAD / max(seconds, 1e-6)))
+        self._pass_on(gathered)
+
+    def _pass_on(self, flights: Mapping[_Task, Ended | None]) -> None:
+        self._ended.extend(flights.items())
+        self._tasks.difference_update(flights)
+        for line in {flight.line for flight in flights}:
             self._context.offer(line, 1)

@@ -22,19 +22,20 @@ class Runs:
 
     def __init__(self, context: Context, flight: Flight) -> None:
         self.cancelled = threading.Event()  # One will do: a batch ends with its interrupted run.
-        self._context, self._flight = context, flight
-        self._shared = self.cancelled, context.system_id, self._progress
+        self._channel = flight.line.channel
+        self._shared = self.cancelled, context.system_id, partial(_progress, context, flight)
 
     def make(self, claimed: Claimed) -> Run:
         run_id, payload, at, tries, limit, _, job_id, job, manual, _, meta, version = claimed[2:-1]
         return Run(
-            run_id, self._flight.line.channel, payload, datetime.fromisoformat(at), tries, job,
+            run_id, self._channel, payload, datetime.fromisoformat(at), tries, job,
             job_id, manual, {} if meta is None else meta, version, limit, *self._shared,
         )  # fmt: skip
 
-    def _progress(self, run_id: int, text: str) -> None:
-        errand = partial(self._context.show_progress, self._flight.token, run_id, text)
-        self._context.deadlines.run_errand(self._flight, "progress", errand)
+
+def _progress(context: Context, flight: Flight, run_id: int, text: str) -> None:
+    errand = partial(context.show_progress, flight.token, run_id, text)
+    context.deadlines.run_errand(flight, "progress", errand)
 
 
 def returned(handler: Handler, value: object) -> Detail | None:

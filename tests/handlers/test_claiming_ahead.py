@@ -1,0 +1,94 @@
+"""Quick async runs are claimed ahead of a free place, and must not suffer for it."""
+
+import asyncio
+import contextvars
+import threading
+
+import pytest
+
+from tests.support import wait_until
+
+
+@pytest.fixture(autouse=True)
+def channel(relay):
+    relay.register("work")
+
+
+@pytest.mark.parametrize("concurrency", [1, 7])
+def test_quick_runs_keep_their_limit_and_are_settled_together(
+    concurrency, handlers, serve, relay, logged
+):
+    inside, crowds, order, batches = set(), set(), [], []
+
+    @handlers.channel("work", concurrency=concurrency)
+    async def work(run):
+        inside.add(run.id)
+        order.append(run.id)
+        await asyncio.sleep(0)
+        crowds.add(len(inside))
+        inside.remove(run.id)
+
+    sent = relay.notify_many("work", [None] * 2000)
+    serve(on_finish=lambda batch: batches.append(len(batch)))
+
+    assert {(entry.outcome, entry.attempt) for entry in logged(count=2000)} == {("ok", 1)}
+    assert max(crowds) == concurrency
+    assert (order if concurrency == 1 else sorted(order)) == sent
+    assert concurrency == 1 or max(batches) > 2 * concurrency
+
+
+@pytest.mark.parametrize("how", ["awaits", "blocks"])
+def test_runs_behind_slow_ones_are_handed_back(how, db, handlers, serve, relay, logged):
+    entered, release, seen = threading.Event(), threading.Event(), []
+
+    @handlers.channel("work", concurrency=2)
+    async def work(run):
+        seen.append(run.id)
+        if run.payload == "slow":
+            entered.set()
+            if how == "blocks":
+                release.wait(60)
+            await asyncio.to_thread(release.wait, 60)
+
+    sent = relay.notify_many("work", [None] * 300 + ["slow"] * 300)
+    serve()
+    assert entered.wait(30)
+    waiting = "SELECT count(*) FROM pgrelay.run WHERE token IS NULL AND payload = 'slow'"
+    wait_until(lambda: db.execute(waiting).fetchone()[0] >= 298, "the rest to be handed back")
+
+    release.set()
+    assert {(entry.outcome, entry.attempt) for entry in logged(count=600)} == {("ok", 1)}
+    assert sorted(seen) == sent
+
+
+def test_a_stopping_processor_starts_nothing_that_it_claimed_ahead(handlers, serve, relay):
+    seen = []
+
+    @handlers.channel("work", concurrency=2)
+    async def work(run):
+        seen.append(run.id)
+        if run.payload == "stop":
+            processor.stop()
+
+    processor = serve()
+    sent = relay.notify_many("work", [None] * 300 + ["stop"] + [None] * 300)
+
+    assert processor.wait(30)
+    assert sent[300] in seen[-2:]
+    left = relay.list_runs(limit=None)
+    assert {(run.state, run.attempt) for run in left} == {("waiting", 1)}
+    assert sorted(seen + [run.id for run in left]) == sent
+
+
+def test_a_run_does_not_see_the_context_variables_of_the_one_before(handlers, serve, relay, logged):
+    tenant, seen = contextvars.ContextVar("tenant", default=None), set()
+
+    @handlers.channel("work", concurrency=2)
+    async def work(run):
+        seen.add(tenant.get())
+        tenant.set(run.id)
+
+    relay.notify_many("work", [None] * 300)
+    serve()
+    logged(count=300)
+    assert seen == {None}
