@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 
 import pytest
 
@@ -22,6 +23,12 @@ def _isolated_environment(tmp_path_factory):
         patch.setenv("PGHOST", str(tmp_path_factory.mktemp("none")))
         patch.setenv("RELAY_PG_HOME", str(tmp_path_factory.mktemp("home")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _interruptible_children():
+    """A shell's background job ignores Ctrl-C, and so would the commands that the tests start."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
