@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from relay_pg.processor.lanes.lookahead import Lookahead
 from tests.support import wait_until
 
 
@@ -92,3 +93,38 @@ def test_a_run_does_not_see_the_context_variables_of_the_one_before(handlers, se
     serve()
     logged(count=300)
     assert seen == {None}
+
+
+def test_nothing_is_claimed_ahead_while_claims_are_slow(admin, handlers, serve, relay, logged):
+    admin.execute("""
+        CREATE TABLE public.claimed (id bigint);
+        CREATE FUNCTION public.dawdle() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
+        BEGIN
+            INSERT INTO public.claimed SELECT id FROM changed WHERE token IS NOT NULL;
+            PERFORM pg_sleep(0.11) WHERE FOUND;
+            RETURN NULL;
+        END $$;
+        CREATE TRIGGER dawdle AFTER UPDATE ON pgrelay.run REFERENCING NEW TABLE AS changed
+        EXECUTE FUNCTION public.dawdle();
+    """)
+
+    @handlers.channel("work")
+    async def work(run):
+        pass
+
+    relay.notify_many("work", [None] * 600)
+    serve()
+    logged(count=600)
+    assert admin.execute("SELECT count(*) FROM public.claimed").fetchone() == (600,)
+
+
+def test_the_lookahead_remembers_slow_runs_and_can_be_paused():
+    ahead = Lookahead()
+    assert ahead.runs == 0
+    ahead.record(100, 0.001)
+    assert ahead.runs == 2000
+    ahead.record(1, 0.2)
+    ahead.record(100, 0.001)
+    assert 0 < ahead.runs < 50
+    ahead.pause()
+    assert ahead.runs == 0

@@ -19,12 +19,12 @@ from relay_pg.processor.deadlines import Detail, Flight
 from relay_pg.processor.event_loop import EventLoop
 from relay_pg.processor.lanes.base import Claimed, Context, Ended, release, start_by
 from relay_pg.processor.lanes.handler import Runs, raised, returned
+from relay_pg.processor.lanes.lookahead import Lookahead
 from relay_pg.processor.session import log
 from relay_pg.processor.workers import BATCHED_TRACKS, LARGEST_BATCH, Ask, Line, Turn
 
 DEFAULT_CONCURRENCY = 100
 _GATHER = 0.02  # How long a run that has ended waits for others, to be settled with them.
-_AHEAD = 0.03  # How many seconds' work is claimed ahead.
 
 
 class _Claim(NamedTuple):
@@ -64,7 +64,8 @@ class CoroutineLane:
         self._tasks: set[_Task] = set()  # From the claim until they are handed in.
         self._placed: deque[_Task] = deque()  # Not started, but sure of a place.
         self._spare: deque[_Task] = deque()  # Claimed ahead.
-        self._running = self._ahead = 0
+        self._running = 0
+        self._ahead = Lookahead()
         self._gathered: dict[_Task, Ended] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._ended: deque[tuple[_Task, Ended | None]] = deque()  # None: handed back.
@@ -98,6 +99,8 @@ class CoroutineLane:
                 return Turn()
             now = time.monotonic()
             claim = _Claim(line, token, now, start_by(runs[0], asked_at, now), self._hand_back)
+            if now >= claim.start_by or line.track not in BATCHED_TRACKS:
+                self._ahead.pause()  # They would go back, or hold up runs that are claimed singly.
             flights = [_Task(claim, run) for run in runs]
             if spare := flights[free:]:
                 self._context.deadlines.watch(spare[-1])  # In case no place comes free.
@@ -114,7 +117,7 @@ class CoroutineLane:
         """How many runs the line may claim now. The lines of a channel take turns."""
         self._waiting[line] = None
         batched = all(each.track in BATCHED_TRACKS for each in list(self._waiting))
-        most = 1 if serial else self._most + (self._ahead if batched else 0)
+        most = 1 if serial else self._most + (self._ahead.runs if batched else 0)
         if (room := most - len(self._tasks) - max(0, len(self._ended) - most)) <= 0:
             return 0
         first = next(iter(self._waiting))
@@ -139,12 +142,12 @@ class CoroutineLane:
             claims[each[0].claim].append(each)
         for (line, token, claimed_at, *_), batch in claims.items():
             try:
-                if attempts := [ended for _, ended in batch if ended]:
-                    self._context.settle(token, attempts)
-                    self._context.report(line.channel, claimed_at, attempts)
                 if unstarted := [flight.run for flight, ended in batch if not ended]:
                     self._context.sessions.insist(*release(token, line, unstarted))
                     self._context.slowed(line)
+                if attempts := [ended for _, ended in batch if ended]:
+                    self._context.settle(token, attempts)
+                    self._context.report(line.channel, claimed_at, attempts)
             except Exception as error:  # The control loop gives the claim up.
                 self._context.sessions.note_break()
                 log.warning("Cannot record runs of channel %r: %s", line.channel, error)
@@ -178,7 +181,7 @@ class CoroutineLane:
             return None
 
     def _hand_back(self, *taken: _Task) -> None:
-        self._ahead = 0
+        self._ahead.pause()
         flights = dict.fromkeys([*taken, *iter(self._next_spare, None)])
         for flight in flights:
             self._context.deadlines.land(flight)
@@ -214,7 +217,7 @@ class CoroutineLane:
         gathered, self._gathered = self._gathered, {}
         if gathered and self._most > 1:  # One at a time keeps the order; handing back would not.
             seconds = time.monotonic() - min(flight.started for flight in gathered)
-            self._ahead = min(2 * LARGEST_BATCH, len(gathered) * int(_AHEAD / max(seconds, 1e-6)))
+            self._ahead.record(len(gathered), seconds)
         self._pass_on(gathered)
 
     def _pass_on(self, flights: Mapping[_Task, Ended | None]) -> None:
