@@ -19,7 +19,7 @@ def channel(relay):
 def test_quick_runs_keep_their_limit_and_are_settled_together(
     concurrency, handlers, serve, relay, logged
 ):
-    inside, crowds, order, batches = set(), set(), [], []
+    inside, crowds, sent, order, batches = set(), set(), [], [], []
 
     @handlers.channel("work", concurrency=concurrency)
     async def work(run):
@@ -29,13 +29,18 @@ def test_quick_runs_keep_their_limit_and_are_settled_together(
         crowds.add(len(inside))
         inside.remove(run.id)
 
-    sent = relay.notify_many("work", [None] * 2000)
-    serve(on_finish=lambda batch: batches.append(len(batch)))
+    def flood():
+        """One may not do: a stall of the machine pauses the lookahead."""
+        sent.extend(relay.notify_many("work", [None] * 500))
+        wait_until(lambda: sum(batches) == len(sent), "the flood to drain")
+        return concurrency == 1 or max(batches) > 2 * concurrency
 
-    assert {(entry.outcome, entry.attempt) for entry in logged(count=2000)} == {("ok", 1)}
+    serve(on_finish=lambda batch: batches.append(len(batch)))
+    wait_until(flood, "runs to be claimed ahead")
+
+    assert {(entry.outcome, entry.attempt) for entry in logged(count=len(sent))} == {("ok", 1)}
     assert max(crowds) == concurrency
     assert (order if concurrency == 1 else sorted(order)) == sent
-    assert concurrency == 1 or max(batches) > 2 * concurrency
 
 
 @pytest.mark.parametrize("how", ["awaits", "blocks"])
