@@ -82,12 +82,12 @@ class Control:
         self._clock = DatabaseClock()
         self._survey_at = self._not_before = self._cost = self._fired_at = 0.0
         self._served: dict[str, Any] = {}
-        self._rest_until, self._snapshot = 0.0, ""
+        self._rest_until, self._snapshot = 0.0, b""
 
     def serve(self, session: Session, done: Callable[[], bool]) -> None:
         """Loop until `done()`, or until the session breaks."""
         session.conn.add_notify_handler(lambda note: self._heard(note.payload))
-        session.call("listen")
+        session.listen()
         self._firing.clear()
         self._survey(session)
         with selectors.DefaultSelector() as selector:
@@ -122,9 +122,10 @@ class Control:
         self._survey_at = min(self._survey_at, time.monotonic() + seconds)
 
     def _look(self, session: Session, now: float) -> None:
-        if now < self._rest_until and session.call("snapshot") == [(self._snapshot,)]:
+        if now < self._rest_until and session.snapshot() == self._snapshot:
             self.looked_at = now
             self._survey_at = min(now + _POLL, self._rest_until)
+            self._hear(session)
         else:
             self._survey(session)
 
@@ -133,10 +134,12 @@ class Control:
             if key.data is None:
                 self._bell.reader.recv(4096)
                 continue
-            pgconn = key.data.conn.pgconn
-            pgconn.consume_input()
-            while note := pgconn.notifies():
-                self._heard(note.extra.decode(errors="replace"))
+            key.data.conn.pgconn.consume_input()
+            self._hear(key.data)
+
+    def _hear(self, session: Session) -> None:
+        while note := session.conn.pgconn.notifies():
+            self._heard(note.extra.decode(errors="replace"))
 
     def _heard(self, hint: str) -> None:
         track, _, channel = hint.partition(" ")
@@ -163,7 +166,7 @@ class Control:
         state = "draining" if self._draining.is_set() else "running"
         ((seen,),) = session.call("survey", (*session.identity, state, HORIZON))
         self.surveyed_at = self.looked_at = time.monotonic()
-        self._snapshot = seen["snapshot"]
+        self._snapshot = seen["snapshot"].encode()
         resting = seen["rest"] is not None and self._workers.idle
         self._rest_until = asked_at + seen["rest"] if resting else 0
         self._clock.observe(asked_at, seen["now"], self.surveyed_at)

@@ -118,6 +118,19 @@ class Session:
             self._cursor.execute(SQL[name], params or None)
         return self._cursor.fetchall() if self._cursor.rownumber is not None else []
 
+    def listen(self) -> None:
+        self.call("listen")
+        with self:
+            self.conn.pgconn.prepare(b"snapshot", SQL["snapshot"])
+
+    def snapshot(self) -> bytes | None:
+        """On a session that listens: the server's snapshot, or None on any failure. An idle
+        Processor does little else, so this goes straight to libpq, and leaves notifications there.
+        """
+        with self:
+            result = self.conn.pgconn.exec_prepared(b"snapshot", None)
+        return result.get_value(0, 0) if result.ntuples else None
+
     def attach(self) -> None:
         self.call("attach", (*self.identity, self.backend.start))
 
