@@ -84,7 +84,7 @@ WORK = {
         f"pg_cron apscheduler {QUEUES}",
         "channel",
         (
-            Figure("Idle with 10,000 jobs: CPU s a minute", CPU, "{:.2f}"),
+            Figure("Idle with 10,000 jobs: CPU s a minute", CPU, "{:.3f}"),
             Figure("Idle with 10,000 jobs: worker's memory", ("worker_rss_mb",), "{:.0f} MB"),
             Figure("Register 10,000 jobs", ("register_s",), "{:.2f} s"),
         ),

@@ -67,12 +67,12 @@ class RelayPeer(Peer):
         began = time.time()
         self.register([cron] * jobs)
         registered = time.time()
-        self.worker, *self.others = (
-            self.launch(self.home / f"worker{n or ''}.log")
-            for n in range(self.options.get("processors", 1))
-        )
-        log = self.home / "worker.log"
-        while "Processor started" not in log.read_text() and self.worker.poll() is None:
+        count = self.options.get("processors", 1)
+        logs = [self.home / f"worker{n or ''}.log" for n in range(count)]
+        self.worker, *self.others = map(self.launch, logs)
+        while self.worker.poll() is None:
+            if any("Processor started" in log.read_text() for log in logs):
+                break
             time.sleep(0.001)
         return began, registered if jobs else time.time()
 

@@ -129,9 +129,17 @@ def roots(peer: Peer) -> dict:
     return {"postgres": peer.server.pid} | ({"worker": peer.worker.pid} if peer.worker else {})
 
 
+def process_cpu(process: psutil.Process) -> float:
+    """Its own time, exactly, and that of its children that have exited, in 10 ms ticks."""
+    try:
+        own = time.clock_gettime(~process.pid << 3 | 2)  # What Linux's clock_getcpuclockid gives.
+    except OSError:
+        raise psutil.NoSuchProcess(process.pid) from None
+    return own + sum(process.cpu_times()[2:4])
+
+
 def cpu_seconds(peer: Peer) -> dict:
-    """Children that have exited are included."""
-    return {k: tree_total(pid, lambda p: sum(p.cpu_times()[:4])) for k, pid in roots(peer).items()}
+    return {k: tree_total(pid, process_cpu) for k, pid in roots(peer).items()}
 
 
 def cpu_us(peer: Peer, before: dict, runs: int) -> dict:
@@ -139,7 +147,7 @@ def cpu_us(peer: Peer, before: dict, runs: int) -> dict:
 
 
 def idle(peer: Peer, args) -> dict:
-    """`n` registered jobs, none due. CPU has the kernel's 10 ms resolution per process."""
+    """`n` registered jobs, none due."""
     n, window = args.n or 10_000, args.seconds or 60
     began, ready = peer.start(n, peer.cron((time.time() // 60 + 12 * 60) * 60))
     time.sleep(15)
