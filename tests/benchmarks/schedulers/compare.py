@@ -1,6 +1,6 @@
 """Measure relay-pg beside its peers, back to back, and print one Markdown table.
 
-    nox -s benchmark                       every row, about 35 minutes
+    nox -s benchmark                       every row, about 30 minutes
     nox -s benchmark -- burst drain        some rows
     nox -s benchmark -- --chart chart.svg  and draw the ratios
 
