@@ -117,6 +117,7 @@ class Processor:
             if isinstance(error, psycopg.Error):
                 raise translate(error) from error
             raise
+        self._control.looked_at = time.monotonic()
         self._deadlines.start()
         threading.Thread(target=self._sessions.watch, name="relay-watchdog", daemon=True).start()
         self._thread = threading.Thread(

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import threading
+from contextlib import ExitStack
 
 import pytest
 
@@ -177,10 +178,18 @@ def test_entering_the_block_raises_if_it_cannot_start(database):
         pass
 
 
-def test_default_dsn_is_the_clients(database, monkeypatch):
+def test_default_dsn_is_the_clients(database, relay, monkeypatch):
     monkeypatch.setenv("RELAY_PG_DSN", database.dsn("pgrelay"))
     with Processor() as processor:
-        wait_until(lambda: processor.healthy, "its first survey")
+        assert [each.id for each in relay.list_processors()] == [processor.id]
+
+
+def test_it_is_healthy_from_its_start(database, db):
+    processor = Processor(database.dsn("pgrelay"))
+    assert not processor.healthy
+    with ExitStack() as stack, db.transaction():
+        db.execute("LOCK pgrelay.discard")  # Holds up its first survey.
+        assert stack.enter_context(processor).healthy
 
 
 def test_faulty_on_finish_loses_no_run(handle, serve, relay, logged, caplog):

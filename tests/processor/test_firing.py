@@ -93,6 +93,7 @@ def test_a_resting_processor_finds_work_without_a_notification(database, rig, re
             lambda: relay.notify("mail"),
             lambda: relay.schedule_job("job", "@yearly", "", "mail", first_run_at="2020-01-01Z"),
         ):
+            rig.wait_survey()  # Before that, preparing the glance would look like one.
             wait_until(lambda: admin.execute(glancing).fetchall(), "it to rest")
             assert processor.healthy
             assert rig.ended(submit()).outcome == "ok"
