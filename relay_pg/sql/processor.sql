@@ -83,6 +83,9 @@ SELECT * FROM pgrelay._trim_actions(%s, %s);
 -- name: fail_action
 SELECT * FROM pgrelay._fail_action(%s, %s, %s::jsonb);
 
+-- name: amend_actions
+SELECT * FROM pgrelay._amend_actions(%s, %s, %s::jsonb);
+
 -- name: discards
 SELECT * FROM pgrelay._discards(%s, %s, %s::text[]);
 

@@ -1,13 +1,17 @@
 """SQL channels. The server loops over the batch; see `pgrelay._run_actions`."""
 
 import json
+import re
 import time
+from collections import defaultdict
 from uuid import UUID, uuid4
 
 import psycopg
+from psycopg.errors import Diagnostic
 
 from relay_pg.processor.deadlines import Detail, Flight
 from relay_pg.processor.lanes.base import Context, Finished, failure, release, report_failure
+from relay_pg.processor.lanes.notices import Warnings, listening, skip_failure
 from relay_pg.processor.outages import is_evicted, is_fatal
 from relay_pg.processor.session import Session
 from relay_pg.processor.workers import BATCHED_TRACKS, Ask, Line, Turn
@@ -18,12 +22,22 @@ _ADVICE = {"42883": _NEEDS_CAST, "42804": _NEEDS_CAST, "2D000": _NO_COMMIT, "250
 # What a run may meet only because its batch shares a prepared statement: one that an earlier run
 # left behind, ours removed, or ours outdated by DDL.
 _FROM_SHARING = {"42P05", "26000", "0A000"}
+_SIGNATURE = re.compile(r"-- pgrelay attempt (\d*) (\d+) (\d+)")
+_AFTER_SKIP = (
+    "The rest of the action was committed, so it is not retried. "
+    "Call a SECURITY DEFINER function of the table's owner."
+)
 
 
 class _ServerBatch(Flight):
     def __init__(self, context: Context, line: Line, token: UUID, session: Session) -> None:
         super().__init__(line, token)
         self._context, self._backend = context, session.backend
+        self.warnings: dict[tuple[str, str, str], Warnings] = defaultdict(Warnings)
+
+    def hear(self, warning: Diagnostic) -> None:
+        if signatures := _SIGNATURE.findall(warning.context or ""):
+            self.warnings[signatures[-1]].add(warning)  # The outermost statement is ours.
 
     def trim(self) -> tuple[int, int | None, float] | None:
         with self._context.sessions.desk() as desk:
@@ -58,15 +72,39 @@ class ActionLane:
             if context.draining.is_set():  # Opening the session may have taken a while.
                 return Turn()
             try:
-                with context.deadlines.watching(batch):
+                with context.deadlines.watching(batch), listening(session, batch.hear):
                     *turn, measured = session.call("run_actions", params)[0]
             except psycopg.Error as error:
-                return self._recover(batch, ask, session, error)
+                try:
+                    return self._recover(batch, ask, session, error)
+                finally:
+                    self._amend(batch, session)
             if batch.interruption:
                 session.close()  # The signal may still be on its way.
+        failed = self._amend(batch, session)
         if measured:
-            context.announce(Finished(line.channel, "ok", *each) for each in measured)
+            context.announce(
+                Finished(line.channel, "error" if each[2] in failed else "ok", *each)
+                for each in measured
+            )
         return Turn(*turn)
+
+    def _amend(self, batch: _ServerBatch, session: Session) -> set[int]:
+        """The server cannot see its own warnings, so they are logged afterwards. Returns the
+        ids of the runs that turn out to have failed."""
+        if not batch.warnings:
+            return set()
+        sessions, amendments = self._context.sessions, []
+        for (job_id, run_id, attempt), warnings in batch.warnings.items():
+            each = {"queue_id": job_id or run_id, "run_id": run_id, "attempt": attempt}
+            rows = sessions.insist("users_tables", warnings.question()) if warnings.skipped else []
+            detail = skip_failure([name for (name,) in rows], _AFTER_SKIP) if rows else {}
+            amendments.append(each | detail | {"warnings": warnings.messages})
+        text = json.dumps(amendments, ensure_ascii=False)
+        failed = sessions.insist("amend_actions", (*session.identity, text))
+        for run_id, job, detail in failed:
+            report_failure(batch.line.channel, run_id, job, detail)
+        return {run_id for run_id, _, _ in failed}
 
     def _recover(
         self, batch: _ServerBatch, ask: Ask, session: Session, error: psycopg.Error

@@ -3,28 +3,22 @@
 This works at the level of libpq, because a cursor would buffer every row and cannot survive COPY.
 """
 
-import re
 import selectors
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import psycopg
-from psycopg.errors import Diagnostic
 from psycopg.pq import DiagnosticField, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from relay_pg.processor.deadlines import Detail
 from relay_pg.processor.lanes.base import failure
+from relay_pg.processor.lanes.notices import Warnings, listening, skip_failure
 from relay_pg.processor.outages import is_fatal
 from relay_pg.processor.session import Session
 
-_MOST_WARNINGS = 20
 _CHUNKS = psycopg.capabilities.has_stream_chunked()
-# The server's own names for the check that makes VACUUM and ANALYZE pass over a table. Unlike
-# the warning's text, they do not depend on its language.
-_SKIPPED_IN = {"vacuum_is_relation_owner", "vacuum_is_permitted_for_relation"}
-_QUOTED = re.compile(r'["«»“„]\s*(.+?)\s*["«»”“](?!.*["«»”“])')
 _LEFT_OPEN = "The SQL left a transaction open, so it was rolled back. End it with COMMIT."
 
 
@@ -47,8 +41,7 @@ class Sender:
 
     def __init__(self, session: Session, selector: selectors.BaseSelector) -> None:
         self._session, self._pgconn, self._selector = session, session.conn.pgconn, selector
-        self._warnings: list[str] = []
-        self._skipped: set[str] = set()
+        self._warnings = Warnings()
 
     @classmethod
     @contextmanager
@@ -56,14 +49,11 @@ class Sender:
         with selectors.DefaultSelector() as selector:
             selector.register(session.conn.fileno(), selectors.EVENT_READ)
             sender = cls(session, selector)
-            session.conn.add_notice_handler(sender._notice)
-            try:
+            with listening(session, lambda warning: sender._warnings.add(warning)):
                 yield sender
-            finally:
-                session.conn.remove_notice_handler(sender._notice)
 
     def send(self, sql: str) -> Detail:
-        self._warnings, self._skipped = [], set()
+        self._warnings = Warnings()
         result: dict[str, Any] = {}
         detail: Detail = {}
         for each in self._results(sql):
@@ -74,22 +64,20 @@ class Sender:
         if self._pgconn.transaction_status != TransactionStatus.IDLE:
             self._session.conn.rollback()
             detail = detail or failure(_LEFT_OPEN, "25001")
-        if self._skipped and not detail and (tables := self._users_tables(sql)):
-            detail = failure(
-                f"Skipped for lack of privilege: {', '.join(tables)}. "
-                "Run the job as the owner, with p_run_as.",
-                "42501",
-            )
-        if self._warnings:
-            result["warnings"] = self._warnings
+        if self._warnings.skipped and not detail and (tables := self._users_tables(sql)):
+            detail = skip_failure(tables, "Run the job as the owner, with p_run_as.")
+        if self._warnings.messages:
+            result["warnings"] = self._warnings.messages
         return detail | {"result": result} if result else detail
 
     def _users_tables(self, sql: str) -> list[str]:
         """Asked in the payload's session, for its role, so the payload's settings may spoil it."""
         try:
-            return [name for (name,) in self._session.call("users_tables", (sql, [*self._skipped]))]
+            return [
+                name for (name,) in self._session.call("users_tables", self._warnings.question(sql))
+            ]
         except psycopg.Error:
-            return sorted(self._skipped)
+            return sorted(self._warnings.skipped)
 
     def _results(self, sql: str) -> Iterator[PGresult]:
         pgconn = self._pgconn
@@ -124,12 +112,3 @@ class Sender:
         while self._pgconn.flush():
             self._selector.select(0.001)
             self._pgconn.consume_input()
-
-    def _notice(self, notice: Diagnostic) -> None:
-        if notice.severity_nonlocalized != "WARNING":
-            return
-        message = notice.message_primary or ""
-        if len(self._warnings) < _MOST_WARNINGS:
-            self._warnings.append(message[:1000])
-        if notice.source_function in _SKIPPED_IN and (name := _QUOTED.search(message)):
-            self._skipped.add(name[1])

@@ -37,14 +37,18 @@ BEGIN
     END IF;
     FOREACH run IN ARRAY batch.runs LOOP
         ignored := set_config('pgrelay.scheduled_at', run.scheduled_at, true);
-        IF NOT prepared THEN
-            EXECUTE action USING run.payload;
-            EXECUTE 'CLOSE ALL; DEALLOCATE ALL';
-        ELSIF run.payload IS NULL THEN
-            EXECUTE 'EXECUTE pgrelay_action (NULL); CLOSE ALL';
-        ELSE  -- That statement takes no parameters, and a literal would reach the server's log.
+        IF prepared AND run.payload IS NOT NULL THEN
+            -- That statement takes no parameters, and a literal would reach the server's log.
             ignored := set_config('pgrelay.payload', run.payload, true);
-            EXECUTE 'EXECUTE pgrelay_action (pg_catalog.current_setting(''pgrelay.payload'')); CLOSE ALL';
+        END IF;
+        EXECUTE concat(
+            CASE WHEN NOT prepared THEN action
+                 WHEN run.payload IS NULL THEN 'EXECUTE pgrelay_action (NULL); CLOSE ALL'
+                 ELSE 'EXECUTE pgrelay_action (pg_catalog.current_setting(''pgrelay.payload'')); CLOSE ALL' END,
+            -- A warning quotes the SQL that raised it, so this tells the Processor whose it is.
+            E'\n; -- pgrelay attempt ', run.job_id, ' ', run.id, ' ', run.attempt) USING run.payload;
+        IF NOT prepared THEN
+            EXECUTE 'CLOSE ALL; DEALLOCATE ALL';
         END IF;
 
         -- Deferred checks run as the action left things. Then nothing of its session reaches the next
@@ -147,4 +151,42 @@ BEGIN
         RETURN QUERY SELECT date_part('epoch', started_at - coalesce(current.due_at, current.scheduled_at)),
                             date_part('epoch', clock_timestamp() - started_at), current.id, current.job, current.attempt;
     END IF;
+END $$;
+
+-- Add warnings to the log rows of attempts that this Processor ran. An amendment with an `error`
+-- turns a success into a failure for good, and is returned.
+CREATE OR REPLACE FUNCTION pgrelay._amend_actions(p_id text, p_key uuid, p_amendments jsonb)
+RETURNS TABLE (failed_run bigint, failed_job text, detail jsonb)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    entry pgrelay.log;
+    run pgrelay.run;
+BEGIN
+    PERFORM pgrelay._processor(p_id, p_key);
+    -- In the order of their jobs, as in _close().
+    FOR detail IN SELECT a FROM jsonb_array_elements(p_amendments) a ORDER BY (a->>'queue_id')::bigint LOOP
+        UPDATE pgrelay.log SET result = coalesce(result, '{}') || jsonb_build_object('warnings', detail->'warnings')
+        WHERE id = (SELECT id FROM pgrelay.log
+                    WHERE queue_id = (detail->>'queue_id')::bigint AND run_id = (detail->>'run_id')::bigint
+                    ORDER BY queue_id DESC, id DESC LIMIT 1)
+          AND attempt = (detail->>'attempt')::integer AND processor = p_id
+        RETURNING * INTO entry;
+        CONTINUE WHEN entry.outcome IS DISTINCT FROM 'ok' OR NOT detail ? 'error';
+
+        UPDATE pgrelay.log SET outcome = 'error', error = detail->>'error', sqlstate = detail->>'sqlstate',
+                               result = result || '{"committed": true}'
+        WHERE id = entry.id;
+        IF entry.job IS NOT NULL THEN
+            UPDATE pgrelay.tally SET run_count = run_count - 1, success_count = success_count - 1
+            WHERE job_id = entry.queue_id;
+            run := jsonb_populate_record(run, to_jsonb(entry) || jsonb_build_object('id', entry.run_id, 'job_id', entry.queue_id));
+            PERFORM pgrelay._follow_up(run, entry.started_at, detail || '{"permanent": true}');
+        END IF;
+        failed_run := entry.run_id;
+        failed_job := entry.job;
+        RETURN NEXT;
+    END LOOP;
+EXCEPTION WHEN SQLSTATE 'RL001' THEN
+    RETURN;  -- It has been given up for dead, and would ask again for ever.
 END $$;

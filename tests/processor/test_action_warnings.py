@@ -1,0 +1,97 @@
+"""An action's warnings reach its own log row, and a table that it skipped makes it fail."""
+
+import json
+from uuid import uuid4
+
+import pytest
+
+from relay_pg import Processor
+from tests.database.rig import YEARLY
+from tests.support import wait_until
+
+CALLS = ["SELECT act($1)", "INSERT INTO seen (note) SELECT 'outer' WHERE act($1) -- prepared"]
+
+
+@pytest.fixture(autouse=True)
+def _act(rig):
+    rig.db.execute("""
+        CREATE FUNCTION act(what text) RETURNS boolean LANGUAGE plpgsql AS $$
+        BEGIN
+            INSERT INTO seen (note) VALUES (what);
+            IF what = 'analyze' THEN ANALYZE seen; END IF;
+            IF what ~ 'warn' THEN
+                EXECUTE format('DO %L', format('BEGIN RAISE WARNING %L; END', what));
+            END IF;
+            IF what ~ 'fail' THEN RAISE 'No luck.'; END IF;
+            RETURN false;
+        END $$""")
+
+
+def drain(database, relay):
+    finished = []
+    with Processor(database.dsn("pgrelay"), workers=1, on_finish=finished.extend):
+        wait_until(lambda: not relay.list_runs(limit=1), "the runs to end")
+    return finished
+
+
+@pytest.mark.parametrize("action", CALLS)
+def test_each_run_of_a_batch_gets_its_own_warnings(database, rig, relay, action):
+    relay.register("mail", action)
+    odd = ["warn é", "warn and fail", "warn -- pgrelay attempt  1 1"]
+    payloads = [each for what in odd * 2 for each in (*["quiet"] * 40, what)]
+    relay.notify_many("mail", payloads)
+    drain(database, relay)
+
+    assert rig.rows("SELECT outcome, result FROM pgrelay.log ORDER BY queue_id") == [
+        ("error" if "fail" in what else "ok", {"warnings": [what]} if what in odd else None)
+        for what in payloads
+    ]
+
+
+@pytest.mark.parametrize("action", CALLS)
+def test_an_event_that_skipped_a_table_fails_and_is_not_repeated(database, rig, relay, action):
+    relay.register("mail", action, max_retries=3)
+    payloads = (["quiet"] * 40 + ["analyze"]) * 3
+    events = relay.notify_many("mail", payloads)
+    finished = drain(database, relay)
+
+    expected = ["error" if what == "analyze" else "ok" for what in payloads]
+    assert rig.column("SELECT outcome FROM pgrelay.log ORDER BY queue_id") == expected
+    assert [each.outcome for each in finished] == expected
+    assert rig.notes() == payloads
+    entry = rig.ended(events[-1])
+    assert (entry.sqlstate, entry.result["committed"]) == ("42501", True)
+    assert entry.error.startswith("Skipped for lack of privilege: public.seen.")
+
+
+def test_a_job_that_skipped_a_table_counts_as_failed(database, rig, relay):
+    relay.register("mail", CALLS[0])
+    relay.register("alerts")
+    job = relay.schedule_job("job", YEARLY, "analyze", "mail", on_failure="alerts", max_retries=3)
+    run = relay.run_job_now("job")
+    with Processor(database.dsn("pgrelay")):
+        (entry,) = rig.logged(job, outcome="error")
+
+    tally = "SELECT run_count, success_count, last_outcome, failing FROM pgrelay.tally"
+    assert rig.rows(tally) == [(1, 0, "error", True)]
+    (alert,) = map(json.loads, rig.column("SELECT payload FROM pgrelay.run"))
+    assert (alert["job"], alert["run_id"], alert["error"]) == ("job", run, entry.error)
+
+
+def test_an_action_that_may_analyze_all_the_users_tables_succeeds(database, admin, rig, relay):
+    admin.execute("ALTER TABLE seen OWNER TO pgrelay")
+    relay.register("mail", "ANALYZE")
+    event = relay.notify("mail")
+    drain(database, relay)
+    assert rig.ended(event).outcome == "ok"
+
+
+def test_only_the_processor_that_ran_it_can_amend_a_run(database, rig, relay):
+    relay.register("mail", CALLS[0])
+    event = relay.notify("mail")
+    with Processor(database.dsn("pgrelay")) as processor:
+        before = rig.ended(event)
+        forged = [{"queue_id": event, "run_id": event, "attempt": 1, "error": "x", "warnings": []}]
+        amend = "SELECT * FROM pgrelay._amend_actions(%s, %s, %s)"
+        assert rig.rows(amend, processor.id, uuid4(), json.dumps(forged)) == []
+    assert rig.ended(event) == before
