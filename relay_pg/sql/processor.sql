@@ -80,6 +80,9 @@ CALL pgrelay._run_actions(%s, %s, %s, %s, %s, %s, %s, %s, %s, NULL, NULL, NULL, 
 -- name: trim_actions
 SELECT * FROM pgrelay._trim_actions(%s, %s);
 
+-- name: successes
+SELECT * FROM pgrelay._successes(%s, %s, %s::bigint[]);
+
 -- name: fail_action
 SELECT * FROM pgrelay._fail_action(%s, %s, %s::jsonb);
 

@@ -60,7 +60,7 @@ PUBLIC = {  # Arguments that are fine in themselves, and who may pass them.
 PROCESSORS = """
     _join _attach _survey _retire _due_jobs _fire _report_unreadable _claim _claims_of _release
     _settle _abandon _run_actions _complete_action _trim_actions _fail_action _report_progress
-    _discards _discarded _amend_actions
+    _discards _discarded _amend_actions _successes
 """
 ROUTINES = "FROM pg_proc WHERE pronamespace = 'pgrelay'::regnamespace"
 

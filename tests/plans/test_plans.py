@@ -85,6 +85,9 @@ def processors_steps(db, session):
     yield "complete a job", lambda: complete(ids[0])
     yield "complete an event", lambda: complete(ids[1])
     yield "settle", lambda: settle(ids[2:4])
+    yield "successes", lambda: session.call("successes", (token, "on", ids))
+    warned = [{"queue_id": ids[1], "run_id": ids[1], "attempt": 1, "warnings": [], "error": "x"}]
+    yield "amend", lambda: session.call("amend_actions", (*me, json.dumps(warned)))
     yield "fail", lambda: session.call("fail_action", (token, "on", '{"outcome": "error"}'))
     yield "release", lambda: session.call("release", (token, "on", None))
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from relay_pg import Processor
 from tests.database.rig import GATE, NOTE, YEARLY
 
 ACTION = """
@@ -86,6 +87,33 @@ def test_neighbours_of_failing_actions_run_exactly_once(
     logged = rig.rows("SELECT queue_id, sqlstate, attempt FROM pgrelay.log ORDER BY 1")
     assert logged == [(id, FAILURES.get(what), 1) for id, what in zip(ids, payloads, strict=True)]
     assert sorted(rig.notes()) == sorted(set(payloads) - set(bad))
+
+
+@pytest.mark.parametrize("workers", [1, 8])
+@pytest.mark.parametrize("trouble", ["error", "slow", "deallocate", "disconnect"])
+def test_on_finish_hears_once_of_the_runs_before_a_batchs_trouble(
+    database, rig, relay, acting, wait_until, trouble, workers
+):
+    rig.db.execute("""
+        CREATE SEQUENCE tries; GRANT USAGE ON tries TO pgrelay;
+        CREATE FUNCTION meddle(what text) RETURNS text LANGUAGE plpgsql AS $$
+        BEGIN
+            IF what = 'deallocate' THEN DEALLOCATE ALL; END IF;
+            IF what = 'disconnect' AND nextval('tries') = 1 THEN
+                PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(60);
+            END IF;
+            CALL act(what);
+            RETURN what;
+        END $$""")
+    relay.update("act", "INSERT INTO seen (note) VALUES (meddle($1))")
+    relay.notify_many("act", (["fine"] * 100 + [trouble]) * 2 + ["fine"] * 100)
+    heard = []
+    with Processor(database.dsn("pgrelay"), workers=workers, on_finish=heard.extend):
+        wait_until(lambda: not relay.list_runs(limit=1), "the events to finish")
+
+    logged = rig.rows("SELECT run_id, outcome, attempt FROM pgrelay.log ORDER BY 1")
+    assert sorted((each.run_id, each.outcome, each.attempt) for each in heard) == logged
+    assert all(0 <= each.duration < 30 and 0 <= each.lateness < 60 for each in heard)
 
 
 def test_nothing_of_an_action_reaches_the_next_run(database, rig, relay, start_processor):

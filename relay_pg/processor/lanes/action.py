@@ -4,6 +4,7 @@ import json
 import re
 import time
 from collections import defaultdict
+from typing import Any
 from uuid import UUID, uuid4
 
 import psycopg
@@ -34,8 +35,15 @@ class _ServerBatch(Flight):
         super().__init__(line, token)
         self._context, self._backend = context, session.backend
         self.warnings: dict[tuple[str, str, str], Warnings] = defaultdict(Warnings)
+        self.claimed: str | None = None  # Its ids, as an array, if anybody wants a report.
+        self.successes: list[Any] | None = None
+        self.failures: list[Finished] = []
 
-    def hear(self, warning: Diagnostic) -> None:
+    def hear_claim(self, notice: Diagnostic) -> None:
+        if notice.sqlstate == "RL002" and not self.claimed:
+            self.claimed = notice.message_primary
+
+    def hear_warning(self, warning: Diagnostic) -> None:
         if signatures := _SIGNATURE.findall(warning.context or ""):
             self.warnings[signatures[-1]].add(warning)  # The outermost statement is ours.
 
@@ -64,29 +72,36 @@ class ActionLane:
         if context.draining.is_set():
             return Turn()
         with context.holding(token := uuid4()), context.sessions.borrow("work") as session:
-            batch = _ServerBatch(context, line, token, session)
-            # An unflushed claim is safe, since the action's commit follows it in the log. But a
-            # run that crashes the server can only be counted if its claim survives.
-            flush = context.sessions.shaken or line.track not in BATCHED_TRACKS
-            params = (*session.identity, batch.token, *line, *ask, flush, bool(context.on_finish))
             if context.draining.is_set():  # Opening the session may have taken a while.
                 return Turn()
-            try:
-                with context.deadlines.watching(batch), listening(session, batch.hear):
-                    *turn, measured = session.call("run_actions", params)[0]
-            except psycopg.Error as error:
-                try:
-                    return self._recover(batch, ask, session, error)
-                finally:
-                    self._amend(batch, session)
-            if batch.interruption:
-                session.close()  # The signal may still be on its way.
+            batch = _ServerBatch(context, line, token, session)
+            turn = self._run(batch, ask, session)
         failed = self._amend(batch, session)
-        if measured:
-            context.announce(
-                Finished(line.channel, "error" if each[2] in failed else "ok", *each)
-                for each in measured
-            )
+        finished = [
+            Finished(line.channel, "error" if each[2] in failed else "ok", *each)
+            for each in batch.successes or ()
+        ] + batch.failures
+        if finished:
+            context.announce(finished)
+        return turn
+
+    def _run(self, batch: _ServerBatch, ask: Ask, session: Session) -> Turn:
+        context, line = self._context, batch.line
+        # An unflushed claim is safe, since the action's commit follows it in the log. But a
+        # run that crashes the server can only be counted if its claim survives.
+        flush = context.sessions.shaken or line.track not in BATCHED_TRACKS
+        params = (*session.identity, batch.token, *line, *ask, flush, bool(context.on_finish))
+        try:
+            with (
+                context.deadlines.watching(batch),
+                listening(session, "INFO", batch.hear_claim),
+                listening(session, "WARNING", batch.hear_warning),
+            ):
+                *turn, batch.successes = session.call("run_actions", params)[0]
+        except psycopg.Error as error:
+            return self._recover(batch, ask, session, error)
+        if batch.interruption:
+            session.close()  # The signal may still be on its way.
         return Turn(*turn)
 
     def _amend(self, batch: _ServerBatch, session: Session) -> set[int]:
@@ -111,30 +126,33 @@ class ActionLane:
     ) -> Turn:
         sessions, channel = self._context.sessions, batch.line.channel
         broken = session.conn.closed or is_fatal(error.sqlstate, error.diag.severity_nonlocalized)
-        if batch.interruption:
-            session.close()
-        elif broken:
-            session.close()
+        crashed = broken and not batch.interruption
+        if crashed:
             sessions.note_break()
-            sessions.insist("abandon", (batch.token, channel), after=session.backend)
-            return Turn(again=True)
+        if broken or batch.interruption:
+            session.close()
         else:
             session.reset()
-            if ask.size > 1 and error.sqlstate in _FROM_SHARING:  # Try it alone.
-                sessions.insist(*release(batch.token, batch.line))
-                return Turn(claimed=1)
+        after = session.backend if broken else None
+        if batch.claimed:
+            params = batch.token, channel, batch.claimed
+            batch.successes = sessions.insist("successes", params, after=after)
+        if crashed:
+            sessions.insist("abandon", (batch.token, channel), after=after)
+            return Turn(again=True)
+        if not batch.interruption and ask.size > 1 and error.sqlstate in _FROM_SHARING:
+            sessions.insist(*release(batch.token, batch.line))
+            return Turn(claimed=1)  # So that it is tried alone.
         detail = batch.interruption or _explain(error)
         rows = sessions.insist(
-            "fail_action",
-            (batch.token, channel, json.dumps(detail)),
-            after=session.backend if broken else None,
+            "fail_action", (batch.token, channel, json.dumps(detail)), after=after
         )
         if not rows and not (batch.interruption or is_evicted(error)):
             raise error  # The claim itself failed, or the fleet took the run back.
         for row in rows:
             failed = Finished(channel, detail["outcome"], *row)
             report_failure(channel, failed.run_id, failed.job, detail)
-            self._context.announce([failed])
+            batch.failures.append(failed)
         return Turn(claimed=len(rows))
 
 

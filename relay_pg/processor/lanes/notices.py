@@ -41,10 +41,12 @@ def skip_failure(tables: list[str], advice: str) -> Detail:
 
 
 @contextmanager
-def listening(session: Session, on_warning: Callable[[Diagnostic], None]) -> Iterator[None]:
+def listening(
+    session: Session, severity: str, listener: Callable[[Diagnostic], None]
+) -> Iterator[None]:
     def hear(notice: Diagnostic) -> None:
-        if notice.severity_nonlocalized == "WARNING":
-            on_warning(notice)
+        if notice.severity_nonlocalized == severity:
+            listener(notice)
 
     session.conn.add_notice_handler(hear)
     try:

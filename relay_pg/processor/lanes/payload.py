@@ -49,7 +49,7 @@ class Sender:
         with selectors.DefaultSelector() as selector:
             selector.register(session.conn.fileno(), selectors.EVENT_READ)
             sender = cls(session, selector)
-            with listening(session, lambda warning: sender._warnings.add(warning)):
+            with listening(session, "WARNING", lambda warning: sender._warnings.add(warning)):
                 yield sender
 
     def send(self, sql: str) -> Detail:

@@ -30,6 +30,9 @@ BEGIN
         ignored := set_config('synchronous_commit', 'off', true);
     END IF;
     COMMIT;
+    IF p_report AND claimed > 1 THEN  -- An error would lose the report; see _successes().
+        RAISE INFO SQLSTATE 'RL002' USING MESSAGE = ARRAY(SELECT r.id FROM unnest(batch.runs) r);
+    END IF;
 
     started_at := clock_timestamp();
     IF prepared THEN
@@ -123,12 +126,33 @@ SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     current pgrelay.run := pgrelay._current(p_token, p_channel);
 BEGIN
-    IF current.claimed_at < clock_timestamp() - interval '150 ms' THEN
+    IF current.claimed_at < clock_timestamp() - 1.5 * pgrelay._window() THEN
         PERFORM pgrelay._release(p_token, p_channel, p_except => current.id);
         RETURN QUERY SELECT current.id, pgrelay._timeout_of(current);
     END IF;
 EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
     RETURN;  -- The batch is handing its own runs back.
+END $$;
+
+-- The log rows of the runs before this one in its batch, among those of batches that ran beside it.
+CREATE OR REPLACE FUNCTION pgrelay._logged_before(p_run pgrelay.run) RETURNS SETOF pgrelay.log LANGUAGE sql STABLE AS $$
+    SELECT * FROM pgrelay.log
+    WHERE finished_at BETWEEN p_run.claimed_at AND p_run.claimed_at + pgrelay._window()
+      AND started_at >= p_run.claimed_at AND processor = p_run.processor AND channel = p_run.channel
+$$;
+
+-- The report of a batch that was cut short, which still holds its other runs. p_ids is all that it claimed.
+CREATE OR REPLACE FUNCTION pgrelay._successes(p_token uuid, p_channel text, p_ids bigint[])
+RETURNS TABLE (late_seconds double precision, seconds double precision, run_id bigint, job text, attempt integer)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    current pgrelay.run := pgrelay._current(p_token, p_channel);
+BEGIN
+    RETURN QUERY
+    SELECT date_part('epoch', l.started_at - l.due_at), date_part('epoch', l.finished_at - l.started_at),
+           l.run_id, l.job, l.attempt
+    FROM pgrelay._logged_before(current) l WHERE l.run_id = ANY (p_ids) ORDER BY l.finished_at;
 END $$;
 
 -- Log the failure of the run in progress, and hand back those behind it.
@@ -140,10 +164,7 @@ DECLARE
     current pgrelay.run := pgrelay._current(p_token, p_channel);
     -- Its start was rolled back with it. It began when the run before it ended.
     started_at timestamptz := coalesce((
-        SELECT max(l.finished_at) FROM pgrelay.log l
-        WHERE l.finished_at BETWEEN current.claimed_at AND current.claimed_at + interval '100 ms'
-          AND l.started_at >= current.claimed_at AND l.processor = current.processor AND l.channel = p_channel
-    ), current.claimed_at);
+        SELECT max(finished_at) FROM pgrelay._logged_before(current)), current.claimed_at);
 BEGIN
     IF current.id IS NOT NULL THEN
         PERFORM pgrelay._close(p_token, ARRAY[current.id], ARRAY[started_at], NULL, ARRAY[p_detail]);

@@ -6,6 +6,11 @@
 -- which only an index probe can serve. `(condition) IS TRUE` hides a condition from the partial
 -- index that it would otherwise attract.
 
+-- How long after its claim a batch may still begin another run.
+CREATE OR REPLACE FUNCTION pgrelay._window() RETURNS interval LANGUAGE sql IMMUTABLE AS $$
+    SELECT interval '100 ms'
+$$;
+
 -- start_by: after that no further run of the batch may begin, so that a slow run's followers can
 -- be handed back, and none begins after it has expired.
 --
@@ -66,7 +71,7 @@ BEGIN
             UPDATE pgrelay.run r SET token = p_token, processor = p_processor, claimed_at = clock_timestamp(),
                                      backend_pid = p_backend_pid, prunes = p.keep_last IS NOT NULL AND NOT r.manual
             FROM picked p WHERE r.id = ANY (ARRAY[p.id]) AND p.objection IS NULL
-            RETURNING r.run_at, r.id, least(p.expire_at, r.claimed_at + interval '100 ms') AS start_by, ROW(
+            RETURNING r.run_at, r.id, least(p.expire_at, r.claimed_at + pgrelay._window()) AS start_by, ROW(
                 r.id, coalesce(r.payload, p.payload), r.scheduled_at, r.attempt,
                 pgrelay._time_limit(p.timeout_seconds, p_track, line.timeout_seconds),
                 date_part('epoch', moment - coalesce(r.due_at, r.scheduled_at)),

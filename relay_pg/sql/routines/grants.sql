@@ -18,7 +18,7 @@ DECLARE
                 ('processor', '{purge, purge_queue, status, list_channels, _join, _attach, _survey, _retire,
                                 _due_jobs, _fire, _report_unreadable, _claim, _release, _settle, _abandon,
                                 _run_actions, _complete_action, _trim_actions, _fail_action, _amend_actions,
-                                _discards, _discarded, _report_progress, _claims_of}')
+                                _successes, _discards, _discarded, _report_progress, _claims_of}')
             ) levels (level, names) WHERE level = ANY (p_levels)));
 BEGIN
     IF routines IS NOT NULL THEN
