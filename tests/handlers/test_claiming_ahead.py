@@ -2,7 +2,9 @@
 
 import asyncio
 import contextvars
+import statistics
 import threading
+from itertools import pairwise
 
 import pytest
 
@@ -65,6 +67,24 @@ def test_runs_behind_slow_ones_are_handed_back(how, db, handlers, serve, relay, 
     release.set()
     assert {(entry.outcome, entry.attempt) for entry in logged(count=600)} == {("ok", 1)}
     assert sorted(seen) == sent
+
+
+@pytest.mark.parametrize(("track", "crashes"), [("single", 1), ("quarantine", 2)])
+def test_rescued_runs_do_not_wait_behind_a_flood(track, crashes, db, handlers, serve, relay):
+    order = []
+
+    @handlers.channel("work", concurrency=4)
+    async def work(run):
+        order.append(run.payload)
+        await asyncio.sleep(0.001)
+
+    relay.notify_many("work", ["rescued"] * 100)
+    db.execute("UPDATE pgrelay.run SET track = %s::pgrelay.track, crashes = %s", [track, crashes])
+    relay.notify_many("work", ["flood"] * 12_000)
+    serve()
+    wait_until(lambda: order.count("rescued") == 100, "the rescued runs")
+    turns = [n for n, payload in enumerate(order) if payload == "rescued"]
+    assert statistics.median(later - earlier for earlier, later in pairwise(turns)) < 12
 
 
 def test_a_stopping_processor_starts_nothing_that_it_claimed_ahead(handlers, serve, relay):
