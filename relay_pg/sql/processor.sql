@@ -112,19 +112,22 @@ SET ROLE %b;
 
 -- name: users_tables
 -- Which of the tables that a VACUUM or ANALYZE skipped are a user's, rather than the system's or
--- ours. A warning names no schema, so where the SQL names the table, others of that name are innocent.
+-- ours. A warning names no schema, and its role may have been a definer function's, so this counts:
+-- each pass over the whole database skips pg_authid, and may skip every table that is not a user's.
 WITH skipped AS (
-    SELECT n.nspname, c.relname, pg_catalog.strpos(
-        pg_catalog.regexp_replace(pg_catalog.lower(%s), '["\s]', '', 'g'),
-        pg_catalog.lower(n.nspname || '.' || c.relname)) > 0 AS named
-    FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-    WHERE c.relname = ANY (%s::name[]) AND c.relkind IN ('r', 'm', 'p', 'f')
-      AND n.nspname !~ '^(pg_|information_schema$)'
-      AND NOT pg_catalog.pg_has_role(c.relowner, 'USAGE')
-      AND CASE WHEN pg_catalog.current_setting('server_version_num')::int < 170000 THEN true
-               ELSE NOT pg_catalog.has_table_privilege(c.oid, 'MAINTAIN') END
-      AND NOT pg_catalog.pg_has_role('pg_database_owner', 'USAGE')
+    SELECT relname, count(*) AS times FROM unnest(%s::name[]) relname GROUP BY 1
+), suspect AS (
+    SELECT n.nspname, c.relname, s.times, n.nspname ~ '^(pg_|information_schema$)' AS system,
+           strpos(regexp_replace(lower(%s), '["\s]', '', 'g'), lower(n.nspname || '.' || c.relname)) > 0 AS named
+    FROM skipped s JOIN pg_class c ON c.relname = s.relname JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind IN ('r', 'm', 'p', 'f')
+), weighed AS (
+    SELECT *, bool_or(named) OVER namesakes AS any_named,
+           times - count(*) FILTER (WHERE system OR nspname = 'pgrelay') OVER namesakes
+                   * coalesce((SELECT times FROM skipped WHERE relname = 'pg_authid'), 0) AS unexplained
+    FROM suspect WINDOW namesakes AS (PARTITION BY relname)
 )
-SELECT pg_catalog.format('%%I.%%I', nspname, relname) FROM skipped s
-WHERE named OR (nspname <> 'pgrelay' AND NOT EXISTS (SELECT FROM skipped WHERE relname = s.relname AND named))
+SELECT DISTINCT CASE WHEN count(*) OVER (PARTITION BY relname) > unexplained THEN quote_ident(relname)
+                     ELSE format('%%I.%%I', nspname, relname) END
+FROM weighed WHERE unexplained > 0 AND NOT system AND (named OR NOT (any_named OR nspname = 'pgrelay'))
 ORDER BY 1;

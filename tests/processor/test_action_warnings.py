@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from relay_pg import Processor
-from tests.database.rig import YEARLY
+from tests.database.rig import GATE, YEARLY
 from tests.support import wait_until
 
 CALLS = ["SELECT act($1)", "INSERT INTO seen (note) SELECT 'outer' WHERE act($1) -- prepared"]
@@ -84,6 +84,78 @@ def test_an_action_that_may_analyze_all_the_users_tables_succeeds(database, admi
     event = relay.notify("mail")
     drain(database, relay)
     assert rig.ended(event).outcome == "ok"
+
+
+@pytest.mark.parametrize("lane", ["action", "ad hoc"])
+@pytest.mark.parametrize(
+    ("role", "sql", "skipped"),
+    [
+        ("app", "ANALYZE", None),
+        ("app", "ANALYZE; ANALYZE", None),
+        ("app", "ANALYZE pg_class", None),
+        ("app", "ANALYZE; ANALYZE pgrelay.log", "pgrelay.log"),
+        ("other", "ANALYZE", "public.log, public.seen"),
+        ("other", "ANALYZE log", "public.log"),
+    ],
+)
+def test_a_skip_is_judged_for_the_role_that_ran_it(
+    database, admin, rig, relay, lane, role, sql, skipped
+):
+    database.create_role("app")
+    database.create_role("other")
+    admin.execute(f"""
+        CREATE TABLE public.log (); ALTER TABLE log OWNER TO app; ALTER TABLE seen OWNER TO app;
+        CREATE FUNCTION stats() RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+        AS 'BEGIN {sql}; END';
+        ALTER FUNCTION stats OWNER TO {role}""")
+    relay.register("mail", "SELECT stats()")
+    sent = relay.notify("mail") if lane == "action" else relay.run_sql("SELECT stats()")
+    drain(database, relay)
+    error = rig.ended(sent).error
+    assert (error and error.split(". ")[0]) == (
+        skipped and f"Skipped for lack of privilege: {skipped}"
+    )
+
+
+def test_a_failure_does_not_wait_for_a_slow_run_behind_it(database, rig, relay):
+    relay.register("mail", f"SELECT act($1); {GATE} WHERE $1 = 'slow'")
+    events = relay.notify_many("mail", ["quiet"] * 3 + ["analyze", "slow"])
+    rig.close_gate()
+    finished = []
+    with Processor(database.dsn("pgrelay"), workers=1, on_finish=finished.extend):
+        try:
+            rig.logged(events[3], outcome="error")
+        finally:
+            rig.open_gate()
+        rig.ended(events[4])
+    assert [each.outcome for each in finished] == ["ok", "ok", "ok", "error", "ok"]
+
+
+def test_an_older_runs_failure_leaves_the_jobs_last_outcome(database, rig, relay):
+    rig.db.execute("CREATE SEQUENCE runs; GRANT USAGE ON runs TO pgrelay")
+    relay.register("mail", "SELECT act(CASE nextval('runs') WHEN 19 THEN 'analyze' END)")
+    relay.schedule_job("job", YEARLY, None, "mail", overlap="parallel")
+    for _ in range(25):
+        relay.run_job_now("job")
+    drain(database, relay)
+    tally = "SELECT run_count, success_count, last_outcome, failing FROM pgrelay.tally"
+    assert rig.rows(tally) == [(25, 24, "ok", False)]
+
+
+@pytest.mark.parametrize(
+    ("action", "error", "warning"),
+    [
+        ("SELECT 'abc", 'unterminated quoted string at or near "\'abc"', None),
+        ("CREATE GLOBAL TEMP TABLE t ()", None, "GLOBAL is deprecated in temporary table creation"),
+        ("SET LOCAL client_encoding = 'LATIN1'; SELECT act('warn é')", None, "warn ?"),
+    ],
+)
+def test_the_log_has_the_servers_own_words(database, rig, relay, action, error, warning):
+    relay.register("mail", action)
+    event = relay.notify("mail")
+    drain(database, relay)
+    entry = rig.ended(event)
+    assert (entry.error, entry.result) == (error, warning and {"warnings": [warning]})
 
 
 def test_only_the_processor_that_ran_it_can_amend_a_run(database, rig, relay):

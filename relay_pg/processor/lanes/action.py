@@ -1,9 +1,7 @@
 """SQL channels. The server loops over the batch; see `pgrelay._run_actions`."""
 
 import json
-import re
 import time
-from collections import defaultdict
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -11,8 +9,9 @@ import psycopg
 from psycopg.errors import Diagnostic
 
 from relay_pg.processor.deadlines import Detail, Flight
+from relay_pg.processor.lanes.amendments import SIGNATURE, Amendments
 from relay_pg.processor.lanes.base import Context, Finished, failure, release, report_failure
-from relay_pg.processor.lanes.notices import Warnings, listening, skip_failure
+from relay_pg.processor.lanes.notices import listening
 from relay_pg.processor.outages import is_evicted, is_fatal
 from relay_pg.processor.session import Session
 from relay_pg.processor.workers import BATCHED_TRACKS, Ask, Line, Turn
@@ -23,18 +22,13 @@ _ADVICE = {"42883": _NEEDS_CAST, "42804": _NEEDS_CAST, "2D000": _NO_COMMIT, "250
 # What a run may meet only because its batch shares a prepared statement: one that an earlier run
 # left behind, ours removed, or ours outdated by DDL.
 _FROM_SHARING = {"42P05", "26000", "0A000"}
-_SIGNATURE = re.compile(r"-- pgrelay attempt (\d*) (\d+) (\d+)")
-_AFTER_SKIP = (
-    "The rest of the action was committed, so it is not retried. "
-    "Call a SECURITY DEFINER function of the table's owner."
-)
 
 
 class _ServerBatch(Flight):
     def __init__(self, context: Context, line: Line, token: UUID, session: Session) -> None:
         super().__init__(line, token)
         self._context, self._backend = context, session.backend
-        self.warnings: dict[tuple[str, str, str], Warnings] = defaultdict(Warnings)
+        self.amendments = Amendments(session.identity, line.channel)
         self.claimed: str | None = None  # Its ids, as an array, if anybody wants a report.
         self.successes: list[Any] | None = None
         self.failures: list[Finished] = []
@@ -43,17 +37,26 @@ class _ServerBatch(Flight):
         if notice.sqlstate == "RL002" and not self.claimed:
             self.claimed = notice.message_primary
 
-    def hear_warning(self, warning: Diagnostic) -> None:
-        if signatures := _SIGNATURE.findall(warning.context or ""):
-            self.warnings[signatures[-1]].add(warning)  # The outermost statement is ours.
+    def finished(self) -> list[Finished]:
+        channel, failed = self.line.channel, self.amendments.failed
+        return [
+            Finished(channel, "error" if each[2] in failed else "ok", *each)
+            for each in self.successes or ()
+        ] + self.failures
 
     def trim(self) -> tuple[int, int | None, float] | None:
         with self._context.sessions.desk() as desk:
             rows = desk.call("trim_actions", (self.token, self.line.channel))
         if not rows:
             return None
+        if self.amendments:
+            self.errands["amend"] = self._amend
         self._context.slowed(self.line)
         return rows[0][0], rows[0][1], time.monotonic()
+
+    def _amend(self) -> None:
+        with self._context.sessions.desk() as desk:
+            self.amendments.send(desk.call)
 
     def interrupt(self, *, force: bool) -> None:
         with self._context.sessions.desk() as desk:
@@ -76,13 +79,12 @@ class ActionLane:
                 return Turn()
             batch = _ServerBatch(context, line, token, session)
             turn = self._run(batch, ask, session)
-        failed = self._amend(batch, session)
-        finished = [
-            Finished(line.channel, "error" if each[2] in failed else "ok", *each)
-            for each in batch.successes or ()
-        ] + batch.failures
-        if finished:
-            context.announce(finished)
+        try:
+            if batch.amendments:
+                batch.amendments.send(context.sessions.insist)
+        finally:
+            if finished := batch.finished():
+                context.announce(finished)
         return turn
 
     def _run(self, batch: _ServerBatch, ask: Ask, session: Session) -> Turn:
@@ -95,7 +97,7 @@ class ActionLane:
             with (
                 context.deadlines.watching(batch),
                 listening(session, "INFO", batch.hear_claim),
-                listening(session, "WARNING", batch.hear_warning),
+                listening(session, "WARNING", batch.amendments.hear),
             ):
                 *turn, batch.successes = session.call("run_actions", params)[0]
         except psycopg.Error as error:
@@ -103,23 +105,6 @@ class ActionLane:
         if batch.interruption:
             session.close()  # The signal may still be on its way.
         return Turn(*turn)
-
-    def _amend(self, batch: _ServerBatch, session: Session) -> set[int]:
-        """The server cannot see its own warnings, so they are logged afterwards. Returns the
-        ids of the runs that turn out to have failed."""
-        if not batch.warnings:
-            return set()
-        sessions, amendments = self._context.sessions, []
-        for (job_id, run_id, attempt), warnings in batch.warnings.items():
-            each = {"queue_id": job_id or run_id, "run_id": run_id, "attempt": attempt}
-            rows = sessions.insist("users_tables", warnings.question()) if warnings.skipped else []
-            detail = skip_failure([name for (name,) in rows], _AFTER_SKIP) if rows else {}
-            amendments.append(each | detail | {"warnings": warnings.messages})
-        text = json.dumps(amendments, ensure_ascii=False)
-        failed = sessions.insist("amend_actions", (*session.identity, text))
-        for run_id, job, detail in failed:
-            report_failure(batch.line.channel, run_id, job, detail)
-        return {run_id for run_id, _, _ in failed}
 
     def _recover(
         self, batch: _ServerBatch, ask: Ask, session: Session, error: psycopg.Error
@@ -161,5 +146,5 @@ def _explain(error: psycopg.Error) -> Detail:
     advice = _ADVICE.get(error.sqlstate or "")
     if error.sqlstate == "0A000" and diag.source_function == "exec_stmt_dynexecute":
         advice = _NO_COMMIT
-    lines = diag.message_primary or str(error), diag.message_detail, advice
+    lines = SIGNATURE.sub("", diag.message_primary or str(error)), diag.message_detail, advice
     return failure("\n".join(filter(None, lines)), error.sqlstate)

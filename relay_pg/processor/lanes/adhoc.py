@@ -76,7 +76,7 @@ class AdhocLane:
 
     def _turn(self, line: Line, ask: Ask, token: UUID) -> Turn:
         sessions = self._context.sessions
-        with sessions.borrow("work") as session, Sender.on(session) as sender:
+        with sessions.borrow("work") as session, Sender.on(session, sessions.insist) as sender:
             batch = _PayloadBatch(self._context, line, token, session, sender)
             if not batch.claim("adhoc", ask, session.backend.pid):
                 return Turn()

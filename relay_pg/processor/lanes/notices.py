@@ -1,8 +1,9 @@
 """The warnings that a run's SQL raises. Some of them mean that it has failed."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from psycopg.errors import Diagnostic
 
@@ -16,28 +17,34 @@ _MOST = 20
 _SKIPPED_IN = {"vacuum_is_relation_owner", "vacuum_is_permitted_for_relation"}
 _QUOTED = re.compile(r'["«»“„]\s*(.+?)\s*["«»”“](?!.*["«»”“])')
 
+Call = Callable[[str, Sequence[object]], list[Any]]
+
 
 class Warnings:
-    """Of one run. `skipped` has each table that maintenance passed over, and the SQL that did."""
+    """Of one run."""
 
     def __init__(self) -> None:
         self.messages: list[str] = []
-        self.skipped: dict[str, str] = {}
+        self._skipped: list[str] = []  # Tables' names, once for each time.
+        self._contexts: set[str] = set()
 
     def add(self, warning: Diagnostic) -> None:
-        message = warning.message_primary or ""
+        # The database's encoding may lack the character that stands for undecodable bytes.
+        message = (warning.message_primary or "").replace("\ufffd", "?")
         if len(self.messages) < _MOST:
             self.messages.append(message[:1000])
         if warning.source_function in _SKIPPED_IN and (name := _QUOTED.search(message)):
-            self.skipped[name[1]] = warning.context or ""
+            self._skipped.append(name[1])
+            self._contexts.add(warning.context or "")
 
-    def question(self, sql: str = "") -> tuple[str, list[str]]:
-        """The parameters of statement `users_tables`."""
-        return " ".join({sql, *self.skipped.values()}), list(self.skipped)
-
-
-def skip_failure(tables: list[str], advice: str) -> Detail:
-    return failure(f"Skipped for lack of privilege: {', '.join(tables)}. {advice}", "42501")
+    def failure(self, call: Call, advice: str, sql: str = "") -> Detail:
+        """Empty unless VACUUM or ANALYZE passed over a user's table."""
+        if self._skipped:
+            statements = " ".join([sql, *self._contexts])
+            if rows := call("users_tables", (self._skipped[:], statements)):
+                tables = ", ".join(name for (name,) in rows)
+                return failure(f"Skipped for lack of privilege: {tables}. {advice}", "42501")
+        return {}
 
 
 @contextmanager

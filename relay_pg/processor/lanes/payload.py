@@ -14,12 +14,13 @@ from psycopg.pq.abc import PGresult
 
 from relay_pg.processor.deadlines import Detail
 from relay_pg.processor.lanes.base import failure
-from relay_pg.processor.lanes.notices import Warnings, listening, skip_failure
+from relay_pg.processor.lanes.notices import Call, Warnings, listening
 from relay_pg.processor.outages import is_fatal
 from relay_pg.processor.session import Session
 
 _CHUNKS = psycopg.capabilities.has_stream_chunked()
 _LEFT_OPEN = "The SQL left a transaction open, so it was rolled back. End it with COMMIT."
+_RUN_AS_OWNER = "Run the job as the owner, with p_run_as."
 
 
 def error_of(result: PGresult) -> Detail:
@@ -37,18 +38,18 @@ def error_of(result: PGresult) -> Detail:
 
 
 class Sender:
-    """Raises `psycopg.OperationalError` if the connection breaks."""
+    """Raises `psycopg.OperationalError` if the connection breaks. `call` uses another session."""
 
-    def __init__(self, session: Session, selector: selectors.BaseSelector) -> None:
+    def __init__(self, session: Session, selector: selectors.BaseSelector, call: Call) -> None:
         self._session, self._pgconn, self._selector = session, session.conn.pgconn, selector
-        self._warnings = Warnings()
+        self._call, self._warnings = call, Warnings()
 
     @classmethod
     @contextmanager
-    def on(cls, session: Session) -> Iterator["Sender"]:
+    def on(cls, session: Session, call: Call) -> Iterator["Sender"]:
         with selectors.DefaultSelector() as selector:
             selector.register(session.conn.fileno(), selectors.EVENT_READ)
-            sender = cls(session, selector)
+            sender = cls(session, selector, call)
             with listening(session, "WARNING", lambda warning: sender._warnings.add(warning)):
                 yield sender
 
@@ -64,20 +65,10 @@ class Sender:
         if self._pgconn.transaction_status != TransactionStatus.IDLE:
             self._session.conn.rollback()
             detail = detail or failure(_LEFT_OPEN, "25001")
-        if self._warnings.skipped and not detail and (tables := self._users_tables(sql)):
-            detail = skip_failure(tables, "Run the job as the owner, with p_run_as.")
+        detail = detail or self._warnings.failure(self._call, _RUN_AS_OWNER, sql)
         if self._warnings.messages:
             result["warnings"] = self._warnings.messages
         return detail | {"result": result} if result else detail
-
-    def _users_tables(self, sql: str) -> list[str]:
-        """Asked in the payload's session, for its role, so the payload's settings may spoil it."""
-        try:
-            return [
-                name for (name,) in self._session.call("users_tables", self._warnings.question(sql))
-            ]
-        except psycopg.Error:
-            return sorted(self._warnings.skipped)
 
     def _results(self, sql: str) -> Iterator[PGresult]:
         pgconn = self._pgconn

@@ -182,7 +182,6 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     entry pgrelay.log;
-    run pgrelay.run;
 BEGIN
     PERFORM pgrelay._processor(p_id, p_key);
     -- In the order of their jobs, as in _close().
@@ -197,13 +196,11 @@ BEGIN
 
         UPDATE pgrelay.log SET outcome = 'error', error = detail->>'error', sqlstate = detail->>'sqlstate',
                                result = result || '{"committed": true}'
-        WHERE id = entry.id;
-        IF entry.job IS NOT NULL THEN
-            UPDATE pgrelay.tally SET run_count = run_count - 1, success_count = success_count - 1
-            WHERE job_id = entry.queue_id;
-            run := jsonb_populate_record(run, to_jsonb(entry) || jsonb_build_object('id', entry.run_id, 'job_id', entry.queue_id));
-            PERFORM pgrelay._follow_up(run, entry.started_at, detail || '{"permanent": true}');
-        END IF;
+        WHERE id = entry.id RETURNING * INTO entry;
+        UPDATE pgrelay.tally SET success_count = success_count - 1 WHERE job_id = entry.queue_id;
+        UPDATE pgrelay.tally SET last_outcome = 'error', failing = true
+        WHERE job_id = entry.queue_id AND last_run_at = entry.started_at;
+        PERFORM pgrelay._raise_failure(entry.queue_id, entry.channel, entry.run_id, entry.scheduled_at, entry.attempt, detail);
         failed_run := entry.run_id;
         failed_job := entry.job;
         RETURN NEXT;

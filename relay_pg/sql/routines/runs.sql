@@ -55,6 +55,19 @@ BEGIN
     RETURN 1;
 END $$;
 
+-- Send a job's on_failure event. An event has no on_failure, so a failure event's own failure raises none.
+CREATE OR REPLACE FUNCTION pgrelay._raise_failure(
+    p_job_id bigint, p_channel text, p_run_id bigint, p_scheduled_at timestamptz, p_attempt integer, p_detail jsonb
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pgrelay._enqueue(NULL, c.name, 'event', jsonb_build_object(
+        'job', q.name, 'job_id', q.id, 'channel', p_channel, 'run_id', p_run_id,
+        'scheduled_at', p_scheduled_at, 'attempt', p_attempt, 'outcome', p_detail->'outcome',
+        'error', p_detail->'error', 'sqlstate', p_detail->'sqlstate')::text, NULL, NULL)
+    FROM pgrelay.queue q JOIN pgrelay.channel c ON c.name = q.on_failure
+    WHERE q.id = p_job_id;
+END $$;
+
 -- What follows an attempt that has been logged and removed: another attempt, or the run's end.
 CREATE OR REPLACE FUNCTION pgrelay._follow_up(p_run pgrelay.run, p_started_at timestamptz, p_detail jsonb)
 RETURNS void LANGUAGE plpgsql AS $$
@@ -89,13 +102,7 @@ BEGIN
     ELSIF p_started_at IS NOT NULL THEN
         PERFORM pgrelay._count(p_run.job_id, outcome, p_started_at, p_run.prunes);
         IF outcome IN ('error', 'lost') THEN
-            -- An event has no on_failure, so a failure event's own failure raises none.
-            PERFORM pgrelay._enqueue(NULL, c.name, 'event', jsonb_build_object(
-                'job', q.name, 'job_id', q.id, 'channel', p_run.channel, 'run_id', p_run.id,
-                'scheduled_at', p_run.scheduled_at, 'attempt', p_run.attempt, 'outcome', outcome,
-                'error', p_detail->'error', 'sqlstate', p_detail->'sqlstate')::text, NULL, NULL)
-            FROM pgrelay.queue q JOIN pgrelay.channel c ON c.name = q.on_failure
-            WHERE q.id = p_run.job_id;
+            PERFORM pgrelay._raise_failure(p_run.job_id, p_run.channel, p_run.id, p_run.scheduled_at, p_run.attempt, p_detail);
         END IF;
     END IF;
 END $$;
