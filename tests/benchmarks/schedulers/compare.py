@@ -1,6 +1,6 @@
 """Measure relay-pg beside its peers, back to back, and print one Markdown table.
 
-    nox -s benchmark                       every row, about 30 minutes
+    nox -s benchmark                       every row, about 40 minutes
     nox -s benchmark -- burst drain        some rows
     nox -s benchmark -- --chart chart.svg  and draw the ratios
 
@@ -88,10 +88,11 @@ WORK = {
             Figure("Idle with 10,000 jobs: worker's memory", ("worker_rss_mb",), "{:.0f} MB"),
             Figure("Register 10,000 jobs", ("register_s",), "{:.2f} s"),
         ),
+        3,
     ),
 }
-# Not worth repeating: they are far from the best.
-SLOW = {"apscheduler", "procrastinate", "pg_cron:bgworker"}
+# Not worth repeating: they are slow to measure, and not the one to beat.
+SLOW = {"apscheduler", "procrastinate", "pg_cron", "pg_cron:bgworker"}
 
 
 def measure(work: Work) -> dict[str, list[dict]]:
