@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 from uuid import UUID, uuid4
 
 from relay_pg.processor.outages import is_passing
@@ -26,6 +26,7 @@ SHUT_DOWN: Detail = {
 }
 _TRIM_AFTER = 0.17
 _FORCE_AFTER = 2.0
+_LINGER = 0.06  # Once woken, it soon looks again unasked, so that quick runs need not each wake it.
 _NEVER = float("inf")
 
 
@@ -34,19 +35,22 @@ def timed_out(seconds: int | None) -> Detail:
 
 
 class Flight(ABC):
-    """One claim, from before it is made until its last run has ended."""
+    """One claim, from before it is made until its last run has ended.
+
+    Each async run is a flight, and most land unnoticed, so a new one sets up as little as it can.
+    """
+
+    lock: ClassVar = threading.Lock()
+    interruption: Detail | None = None
+    landed = recalled = False
+    run_id: int | None = None
+    timeout: int | None = None
+    deadline = force_at = _NEVER
 
     def __init__(self, line: Line, token: UUID | None = None) -> None:
         self.line = line
         self.token = token or uuid4()
-        self.interruption: Detail | None = None
-        self.landed = self.recalled = False
-        self.lock = threading.Lock()
         self.look_at = time.monotonic() + _TRIM_AFTER
-        self.run_id: int | None = None
-        self.timeout: int | None = None
-        self.deadline = _NEVER
-        self.force_at = _NEVER
         # Bookkeeping that is done for it, and tried again until it works or the flight lands.
         self.errands: dict[str, Callable[[], None]] = {}
 
@@ -115,7 +119,7 @@ class Deadlines:
 
     def watch(self, flight: Flight) -> None:
         self._flights.add(flight)
-        if flight.look_at < self._wake_at:
+        if flight.look_at < self._wake_at and not self._changed.is_set():
             self._changed.set()
 
     def land(self, flight: Flight) -> None:
@@ -154,6 +158,7 @@ class Deadlines:
 
     def _patrol(self) -> None:
         while not self._closed:
+            linger = time.monotonic() + _LINGER if self._changed.is_set() else _NEVER
             self._wake_at = _NEVER
             self._changed.clear()
             for flight in list(self._flights):
@@ -164,7 +169,7 @@ class Deadlines:
                     flight.look_at = min(flight.force_at, time.monotonic() + 0.5)
                     if not is_passing(error):
                         log.exception("Cannot enforce a deadline")
-            self._wake_at = min((each.look_at for each in list(self._flights)), default=_NEVER)
+            self._wake_at = min([linger, *(each.look_at for each in list(self._flights))])
             self._changed.wait(
                 None if self._wake_at == _NEVER else self._wake_at - time.monotonic()
             )

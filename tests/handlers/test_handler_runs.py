@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import sys
+import threading
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -254,3 +255,16 @@ def test_collections_combine(handlers):
     more = Handlers(handlers, handlers)
     more.channel("b")(print)
     assert (list(handlers), list(more)) == (["a"], ["a", "b"])
+
+
+def test_cancelled_is_an_ordinary_event(handle, serve, relay, logged):
+    @handle
+    def work(run):
+        event = run.cancelled
+        before = isinstance(event, threading.Event), hasattr(event, "absent"), event.wait(0)
+        event.set()
+        return [*before, event.wait(), event.is_set()]
+
+    serve()
+    for _ in range(2):
+        assert logged(relay.notify("work"))[0].result == [True, False, False, True, True]

@@ -17,11 +17,23 @@ from relay_pg.processor.workers import Ask, Line, Turn
 _LARGEST_RESULT = 2**20
 
 
+class _LazyEvent(threading.Event):
+    """Set up on first use: most runs never look at theirs, and it costs as much as a `Run`."""
+
+    def __init__(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> object:
+        for part, value in vars(threading.Event()).items():
+            vars(self).setdefault(part, value)  # Another thread may be doing the same.
+        return object.__getattribute__(self, name)
+
+
 class Runs:
     """Makes the `Run` values of one flight."""
 
     def __init__(self, context: Context, flight: Flight) -> None:
-        self.cancelled = threading.Event()  # One will do: a batch ends with its interrupted run.
+        self.cancelled = _LazyEvent()  # One will do: a batch ends with its interrupted run.
         self._channel = flight.line.channel
         self._shared = self.cancelled, context.system_id, partial(_progress, context, flight)
 

@@ -78,6 +78,7 @@ WORK = {
         QUEUES,
         "channel handler",
         (Figure("Commit to start of one event, p50", ("from_commit_p50_ms",), "{:.2f} ms"),),
+        3,
     ),
     "idle": Work(
         "idle",
