@@ -44,6 +44,7 @@ class Pair:
 
     def fall_behind(self):
         """The standby has everything up to now, and gets nothing more."""
+        self.rig.rows("CHECKPOINT")  # Writes out the commits that did not wait for the disk.
         self._wait_for(f"flush_lsn >= '{self.rig.value('SELECT pg_current_wal_lsn()')}'")
         self.standby.execute("ALTER SYSTEM SET primary_conninfo = ''", "SELECT pg_reload_conf()")
         wait_until(lambda: not self.rig.rows("SELECT FROM pg_stat_replication"), "the break")
