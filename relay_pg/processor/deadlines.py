@@ -166,7 +166,8 @@ class Deadlines:
                     flight.check(time.monotonic(), self._stops, self.cancelling)
                     flight.run_errands()
                 except Exception as error:
-                    flight.look_at = min(flight.force_at, time.monotonic() + 0.5)
+                    due = flight.force_at if flight.interruption else flight.deadline
+                    flight.look_at = min(due, time.monotonic() + 0.5)
                     if not is_passing(error):
                         log.exception("Cannot enforce a deadline")
             self._wake_at = min([linger, *(each.look_at for each in list(self._flights))])

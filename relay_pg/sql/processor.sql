@@ -112,15 +112,21 @@ SET ROLE %b;
 
 -- name: users_tables
 -- Which of the tables that a VACUUM or ANALYZE skipped are a user's, rather than the system's or
--- ours. A warning names no schema, and its role may have been a definer function's, so this counts:
--- each pass over the whole database skips pg_authid, and may skip every table that is not a user's.
+-- ours. A warning names no schema, so this counts: each pass over the whole database skips pg_authid,
+-- and may skip every table that is not a user's. If the role is known, what it may maintain was not skipped.
 WITH skipped AS (
     SELECT relname, count(*) AS times FROM unnest(%s::name[]) relname GROUP BY 1
+), actor AS (
+    SELECT oid FROM pg_roles WHERE %s AND rolname = coalesce(%s, session_user)
 ), suspect AS (
     SELECT n.nspname, c.relname, s.times, n.nspname ~ '^(pg_|information_schema$)' AS system,
            strpos(regexp_replace(lower(%s), '["\s]', '', 'g'), lower(n.nspname || '.' || c.relname)) > 0 AS named
     FROM skipped s JOIN pg_class c ON c.relname = s.relname JOIN pg_namespace n ON n.oid = c.relnamespace
-    WHERE c.relkind IN ('r', 'm', 'p', 'f')
+    WHERE c.relkind IN ('r', 'm', 'p', 'f') AND NOT EXISTS (
+        SELECT FROM actor
+        WHERE pg_has_role(actor.oid, c.relowner, 'USAGE') OR pg_has_role(actor.oid, 'pg_database_owner', 'USAGE')
+           OR CASE WHEN current_setting('server_version_num')::int >= 170000
+                   THEN has_table_privilege(actor.oid, c.oid, 'MAINTAIN') END)
 ), weighed AS (
     SELECT *, bool_or(named) OVER namesakes AS any_named,
            times - count(*) FILTER (WHERE system OR nspname = 'pgrelay') OVER namesakes

@@ -131,6 +131,16 @@ def test_a_failure_does_not_wait_for_a_slow_run_behind_it(database, rig, relay):
     assert [each.outcome for each in finished] == ["ok", "ok", "ok", "error", "ok"]
 
 
+def test_a_run_that_locks_the_row_to_amend_still_times_out(database, rig, relay):
+    slow = "SELECT pg_sleep(600) WHERE $1 = 'slow'"
+    action = f"SELECT act($1); SELECT pgrelay.purge(0) WHERE $1 = 'slow'; {slow}"
+    relay.register("mail", action, timeout_seconds=1)
+    events = relay.notify_many("mail", ["quiet"] * 3 + ["warn", "slow"])
+    drain(database, relay)
+    assert rig.ended(events[4]).error == "Timed out after 1 s."
+    assert rig.ended(events[3]).result == {"warnings": ["warn"]}
+
+
 def test_an_older_runs_failure_leaves_the_jobs_last_outcome(database, rig, relay):
     rig.db.execute("CREATE SEQUENCE runs; GRANT USAGE ON runs TO pgrelay")
     relay.register("mail", "SELECT act(CASE nextval('runs') WHEN 19 THEN 'analyze' END)")

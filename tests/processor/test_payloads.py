@@ -208,3 +208,26 @@ def test_maintenance_that_skipped_a_users_table_is_an_error(rig, run, admin, sta
     admin.execute('DROP TABLE "Odd ""name"""; ALTER TABLE seen OWNER TO pgrelay')
     assert run("VACUUM (ANALYZE)").outcome == "ok"
     assert run("SELECT pgrelay.purge(); ANALYZE").outcome == "ok"
+
+
+@pytest.mark.parametrize(
+    ("owner", "temporary_owner", "outcome"), [("app", "other", "ok"), ("other", "app", "error")]
+)
+def test_a_temporary_table_is_not_mistaken_for_its_namesake(
+    database, rig, relay, admin, start_processor, wait_until, owner, temporary_owner, outcome
+):
+    database.create_role("app", "ROLE pgrelay, schema_owner")
+    database.create_role("other")
+    admin.execute(f"""
+        ALTER TABLE seen OWNER TO app;
+        CREATE TABLE orders (); ALTER TABLE orders OWNER TO {owner}""")
+    session = database.connect(temporary_owner)
+    session.execute("CREATE TEMP TABLE orders ()")
+    start_processor()
+    with admin.transaction():
+        admin.execute("LOCK seen")
+        vacuum = relay.run_sql("VACUUM", run_as="app")
+        wait_until(lambda: rig.rows("SELECT FROM pg_locks WHERE NOT granted"), "it to be under way")
+        if outcome == "ok":
+            session.execute("DROP TABLE pg_temp.orders")
+    assert rig.ended(vacuum).outcome == outcome

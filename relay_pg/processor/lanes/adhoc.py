@@ -29,7 +29,7 @@ class _PayloadBatch(Batch):
             return refusal
         try:
             with self._session:
-                detail = self._sender.send(run.payload or "")
+                detail = self._sender.send(run.payload or "", run.run_as)
         except psycopg.Error:
             self._session.close()
             if not self.interruption:

@@ -37,11 +37,13 @@ class Warnings:
             self._skipped.append(name[1])
             self._contexts.add(warning.context or "")
 
-    def failure(self, call: Call, advice: str, sql: str = "") -> Detail:
+    def failure(self, call: Call, advice: str, sql: str = "", run_as: str | None = None) -> Detail:
         """Empty unless VACUUM or ANALYZE passed over a user's table."""
         if self._skipped:
             statements = " ".join([sql, *self._contexts])
-            if rows := call("users_tables", (self._skipped[:], statements)):
+            # A function may be a definer's, and SQL may set a role of its own.
+            role_known = not any(self._contexts) and "role" not in sql.lower()
+            if rows := call("users_tables", (self._skipped[:], role_known, run_as, statements)):
                 tables = ", ".join(name for (name,) in rows)
                 return failure(f"Skipped for lack of privilege: {tables}. {advice}", "42501")
         return {}

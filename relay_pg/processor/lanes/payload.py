@@ -53,7 +53,7 @@ class Sender:
             with listening(session, "WARNING", lambda warning: sender._warnings.add(warning)):
                 yield sender
 
-    def send(self, sql: str) -> Detail:
+    def send(self, sql: str, run_as: str | None) -> Detail:
         self._warnings = Warnings()
         result: dict[str, Any] = {}
         detail: Detail = {}
@@ -65,7 +65,7 @@ class Sender:
         if self._pgconn.transaction_status != TransactionStatus.IDLE:
             self._session.conn.rollback()
             detail = detail or failure(_LEFT_OPEN, "25001")
-        detail = detail or self._warnings.failure(self._call, _RUN_AS_OWNER, sql)
+        detail = detail or self._warnings.failure(self._call, _RUN_AS_OWNER, sql, run_as)
         if self._warnings.messages:
             result["warnings"] = self._warnings.messages
         return detail | {"result": result} if result else detail

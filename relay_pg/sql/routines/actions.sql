@@ -175,10 +175,11 @@ BEGIN
 END $$;
 
 -- Add warnings to the log rows of attempts that this Processor ran. An amendment with an `error`
--- turns a success into a failure for good, and is returned.
+-- turns a success into a failure for good, and is returned. It gives up on a lock, because the run that
+-- holds it may be one that its caller has to interrupt.
 CREATE OR REPLACE FUNCTION pgrelay._amend_actions(p_id text, p_key uuid, p_amendments jsonb)
 RETURNS TABLE (failed_run bigint, failed_job text, detail jsonb)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '50ms'
 SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     entry pgrelay.log;
