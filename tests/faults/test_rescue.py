@@ -17,7 +17,7 @@ def test_frozen_and_cut_off_processors_are_rescued_and_their_late_word_refused(r
     frozen = rig.start()
     keys = rig.submit("frozen")
     rig.wait_parked(len(LANES))
-    frozen.send_signal(signal.SIGSTOP)
+    frozen.freeze()
     cut_off = rig.start(dsn=proxy.dsn)
     keys += rig.submit("cut off")
     rig.wait_parked(2 * len(LANES))
@@ -34,7 +34,7 @@ def test_frozen_and_cut_off_processors_are_rescued_and_their_late_word_refused(r
     # The old handlers end first, and report to a database that has moved on.
     frozen.send_signal(signal.SIGCONT)
     proxy.heal()
-    rescuer.send_signal(signal.SIGSTOP)
+    rescuer.freeze()
     rig.let_go()
     for processor in (frozen, cut_off):
         processor.wait_for("up for dead")
@@ -43,7 +43,8 @@ def test_frozen_and_cut_off_processors_are_rescued_and_their_late_word_refused(r
     for processor in (frozen, cut_off):
         processor.terminate()
         assert processor.wait() == 0
-    assert [rig.history(key) for key in keys if lane_of(key) in HANDLER_LANES] == [[]] * 4
+    handled = [key for key in keys if lane_of(key) in HANDLER_LANES]
+    assert [rig.history(key, "(outcome, attempt, processor)") for key in handled] == [[]] * 4
 
     rescuer.send_signal(signal.SIGCONT)
     rig.wait_logged(keys)
@@ -64,7 +65,7 @@ def test_a_restart_is_no_reason_to_rescue_a_processor_that_is_slow_to_return(fra
     quick = rig.start()
     fleet = rig.fleet()
 
-    slow.send_signal(signal.SIGSTOP)
+    slow.freeze()
     rig.database.cluster.restart(mode)
     rig.reconnect()
     newcomer = rig.start()  # It has not seen the outage.

@@ -56,7 +56,8 @@ def test_a_default_socket_timeout_does_not_end_the_command(rig, relay, start_pro
 def test_one_request_that_arrives_as_two_signals_only_drains(rig, parked, start_processor):
     processor = start_processor()
     rig.wait_parked(4)
-    for number in (signal.SIGSTOP, signal.SIGINT, signal.SIGTERM, signal.SIGCONT):
+    processor.freeze()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCONT):
         processor.send_signal(number)
     processor.wait_for("Draining")
     rig.wait_survey()

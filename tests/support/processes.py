@@ -1,6 +1,7 @@
 """The real `relay-pg` command, in the foreground or the background."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -48,6 +49,11 @@ class Background(subprocess.Popen):
 
     def wait(self, timeout=60):
         return super().wait(timeout)
+
+    def freeze(self):
+        """SIGSTOP it, and wait: on a busy machine its threads run on for many milliseconds."""
+        self.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def wait_for(self, text):
         """Wait until the process has printed `text`."""
