@@ -92,7 +92,7 @@ WORK = {
         3,
     ),
 }
-# Not worth repeating: they are slow to measure, and not the one to beat.
+# Measured only once, since they take the longest.
 SLOW = {"apscheduler", "procrastinate", "pg_cron", "pg_cron:bgworker"}
 
 
